@@ -1,0 +1,4 @@
+from dbos_pg.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,25 @@
+"""The `dbos-pg` command."""
+
+import typer
+
+from dbos_pg.cli.dev import dev
+from dbos_pg.cli.output import reporting_errors
+from dbos_pg.cli.schema import migrate, schema
+from dbos_pg.cli.worker import worker
+
+cli = typer.Typer(
+    help="Durable workflows for Python, with Postgres as the engine.",
+    no_args_is_help=True,
+    add_completion=False,
+    # Its tracebacks can show local variables, and one of those is the database's URL.
+    pretty_exceptions_enable=False,
+)
+cli.command(context_settings={"allow_interspersed_args": False})(dev)
+cli.command(context_settings={"allow_extra_args": True})(migrate)
+cli.command()(schema)
+cli.command(context_settings={"allow_extra_args": True})(worker)
+
+
+def main() -> None:
+    with reporting_errors():
+        cli(prog_name="dbos-pg")

@@ -1,0 +1,21 @@
+"""`dbos-pg migrate` and `dbos-pg schema`."""
+
+import typer
+
+from dbos_pg.cli.options import DatabaseUrl, refuse_extra_arguments
+from dbos_pg.cli.output import say
+from dbos_pg.db import installer
+from dbos_pg.db.connection import connect
+
+
+def migrate(context: typer.Context, database_url: DatabaseUrl = None) -> None:
+    """Install or upgrade the dbos schema."""
+    refuse_extra_arguments(context)
+    with connect(database_url) as connection:
+        changed = installer.install(connection)
+    say("Migrated the dbos schema." if changed else "The dbos schema is up to date.")
+
+
+def schema() -> None:
+    """Print what migrate runs, as one SQL script for psql."""
+    typer.echo(installer.script(), nl=False)

@@ -1,0 +1,76 @@
+"""`dbos-pg worker`."""
+
+import logging
+import time
+from dataclasses import dataclass
+from typing import Annotated
+
+import typer
+
+from dbos_pg import DBOS
+from dbos_pg.cli.loading import load_app
+from dbos_pg.cli.logs import configure_logging
+from dbos_pg.cli.options import DatabaseUrl, refuse_extra_arguments
+from dbos_pg.cli.processes import ShouldStop, run_in_processes
+from dbos_pg.cli.signals import POLL_SECONDS, StopSignals
+from dbos_pg.errors import DatabaseUnavailable
+
+logger = logging.getLogger(__name__)
+
+
+def worker(
+    context: typer.Context,
+    target: Annotated[
+        str, typer.Argument(metavar="MODULE:APP", help="The app to run, such as shop.main:app.")
+    ],
+    queues: Annotated[
+        list[str] | None,
+        typer.Option("--queue", metavar="NAME", help="Serve only this queue. May be repeated."),
+    ] = None,
+    processes: Annotated[int, typer.Option(min=1, help="How many processes to run.")] = 1,
+    until_empty: Annotated[
+        bool,
+        typer.Option("--until-empty", help="Exit once no workflow is left that it could run."),
+    ] = False,
+    database_url: DatabaseUrl = None,
+) -> None:
+    """Run an app's workflows until SIGINT or SIGTERM. A second signal exits at once."""
+    refuse_extra_arguments(context)
+    # Loading it here reports a bad name once, rather than once a process.
+    load_app(target)
+    job = _Job(target, database_url, queues or None, until_empty)
+    if processes == 1:
+        signals = StopSignals()
+        job.serve(lambda: signals.received)
+    else:
+        run_in_processes(job.serve, processes)
+
+
+@dataclass(frozen=True)
+class _Job:
+    """What each process does. It holds the app's name, since an app cannot be pickled."""
+
+    target: str
+    database_url: str | None
+    queues: list[str] | None
+    until_empty: bool
+
+    def serve(self, should_stop: ShouldStop) -> None:
+        app = load_app(self.target)
+        configure_logging()
+        app.launch(self.database_url, queues=self.queues)
+        try:
+            logger.info("serving %s", self.target)
+            while not should_stop() and not (self.until_empty and _is_drained(app)):
+                time.sleep(POLL_SECONDS)
+            logger.info("shutting down")
+        finally:
+            app.shutdown()
+
+
+def _is_drained(app: DBOS) -> bool:
+    try:
+        return app.is_drained()
+    except DatabaseUnavailable:
+        # The worker rides out an outage, so the command does too.
+        return False
