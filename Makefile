@@ -1,0 +1,44 @@
+# Every target sets up what it needs: uv, the environment in .venv, and Postgres.
+
+UV := $(or $(shell command -v uv),.tools/uv/bin/uv)
+# Inexact, so that one target never removes packages that another is using.
+SYNC := $(UV) sync --quiet --frozen --inexact
+BIN := .venv/bin
+# Tests mostly wait, so more workers than cores still pays.
+TEST_WORKERS ?= 4
+
+export UV_PROJECT_ENVIRONMENT := .venv
+export PATH := $(PATH):$(CURDIR)/.tools/postgres/bin
+
+.PHONY: test lint demo bench revision environment postgres
+
+test: postgres
+	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist worksteal $(ARGS)
+
+lint: environment
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/sqlfluff lint sql
+	$(BIN)/python -m tests.lint
+
+demo: postgres
+	$(BIN)/python -m examples.orders.demo
+
+bench: postgres
+	$(SYNC) --group bench
+	$(BIN)/python -m bench $(ARGS)
+
+# Run after changing sql/functions or sql/views, so that existing databases get the change.
+revision: environment
+	$(BIN)/python -m tests.lint.revision
+
+environment: $(UV)
+	$(SYNC)
+
+postgres: environment
+	@.ci/ensure-postgres $(SYNC)
+
+.tools/uv/bin/uv:
+	python3 -m venv .tools/uv
+	.tools/uv/bin/pip install --quiet uv

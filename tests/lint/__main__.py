@@ -1,0 +1,9 @@
+import sys
+from pathlib import Path
+
+from tests.lint import python_boundary, revision, sql_bodies
+
+SQL, PACKAGE = Path("sql"), Path("dbos_pg")
+
+problems = [*sql_bodies.check(SQL), *python_boundary.check(PACKAGE, SQL), *revision.check(SQL)]
+sys.exit("\n".join(problems) or None)
