@@ -1,0 +1,358 @@
+-- The one way in: a claim stamps a token, and returns all that a replay needs.
+-- A worker has two kinds of slot, so room is a pair: {sync, async}.
+
+-- True if the worker could run this row. p_keys are the workflows that it has room for.
+create or replace function dbos._suits(
+    p_row dbos.workflow_status, p_worker dbos.worker_leases, p_keys text [], p_is_latest boolean
+)
+returns boolean
+language sql immutable as $$
+    select dbos._workflow_key(p_row.name, p_row.class_name, p_row.config_name) = any(p_keys)
+        and coalesce(p_row.application_name = p_worker.application_name, true)
+        and coalesce(p_row.application_version = p_worker.application_version, p_is_latest);
+$$;
+
+create or replace function dbos._keys_with_room(p_worker dbos.worker_leases, p_room integer [])
+returns text []
+language sql immutable as $$
+    select case when p_room[1] > 0 then p_worker.sync_workflows else '{}' end
+        || case when p_room[2] > 0 then p_worker.async_workflows else '{}' end;
+$$;
+
+-- The queues that a worker polls.
+create or replace function dbos._queues_of(p_worker dbos.worker_leases)
+returns setof text
+language sql stable as $$
+    select queue.name
+    from dbos.queues as queue
+    where coalesce(queue.application_name = p_worker.application_name, true)
+        and coalesce(queue.name = any(p_worker.queue_names), true)
+    union all
+    select dbos._internal_queue();
+$$;
+
+create or replace function dbos._is_latest(p_worker dbos.worker_leases)
+returns boolean
+language sql stable as $$
+    select coalesce(
+        dbos._latest_version(p_worker.application_name) = p_worker.application_version, true
+    );
+$$;
+
+-- Stamps locked rows with their new owner. Leaving a queue counts as an attempt; waking does not.
+create or replace function dbos._own(p_ids text [], p_worker dbos.worker_leases, p_token text)
+returns void
+language plpgsql as $$
+declare
+    v_now constant bigint := dbos._now_ms();
+begin
+    update dbos.workflow_status as workflow
+    set status = 'PENDING',
+        owner_xid = p_token,
+        executor_id = p_worker.executor_id,
+        application_name = p_worker.application_name,
+        application_version = p_worker.application_version,
+        recovery_attempts =
+            coalesce(workflow.recovery_attempts, 0) + (workflow.status = 'ENQUEUED')::integer,
+        started_at_epoch_ms =
+            case when workflow.status = 'ENQUEUED' then v_now else workflow.started_at_epoch_ms end,
+        workflow_deadline_epoch_ms = coalesce(
+            workflow.workflow_deadline_epoch_ms, dbos._after(v_now, workflow.workflow_timeout_ms)
+        ),
+        wake_at = null,
+        end_reason = null,
+        updated_at = v_now
+    where workflow.workflow_uuid = any(p_ids);
+end;
+$$;
+
+-- Claims from a cursor of locked (id, key, attempts), until p_share are taken or one kind of slot
+-- runs out. A cursor locks only the rows that are fetched. Gives the room that is left.
+create or replace function dbos._take(
+    p_candidates refcursor,
+    p_worker dbos.worker_leases,
+    p_token text,
+    p_room integer [],
+    p_share integer
+)
+returns integer []
+language plpgsql as $$
+declare
+    v_ids text [] := '{}';
+    v_id text;
+    v_key text;
+    v_attempts bigint;
+    v_kind integer;
+    v_parked integer := 0;
+begin
+    while cardinality(v_ids) < p_share and v_parked < 1000 loop
+        fetch p_candidates into v_id, v_key, v_attempts;
+        exit when not found;
+
+        if v_attempts > 1 and v_attempts - 1 > (p_worker.recovery_limits ->> v_key)::bigint then
+            perform dbos._park(v_id, format(
+                'it was started %s times without finishing, and max_recovery_attempts is %s',
+                v_attempts - 1, p_worker.recovery_limits ->> v_key
+            ));
+            v_parked := v_parked + 1;
+            continue;
+        end if;
+
+        v_ids := v_ids || v_id;
+        v_kind := case when v_key = any(p_worker.async_workflows) then 2 else 1 end;
+        p_room[v_kind] := p_room[v_kind] - 1;
+        exit when p_room[v_kind] = 0;
+    end loop;
+    close p_candidates;
+
+    if cardinality(v_ids) > 0 then
+        perform dbos._own(v_ids, p_worker, p_token);
+    end if;
+    return p_room;
+end;
+$$;
+
+create or replace function dbos._claim_queued(
+    p_queue_name text,
+    p_worker dbos.worker_leases,
+    p_is_latest boolean,
+    p_token text,
+    p_room integer [],
+    p_share integer
+)
+returns integer []
+language plpgsql as $$
+declare
+    v_keys constant text [] := dbos._keys_with_room(p_worker, p_room);
+    v_now constant bigint := dbos._now_ms();
+    v_candidates refcursor;
+begin
+    open v_candidates for
+    select
+        workflow.workflow_uuid,
+        dbos._workflow_key(workflow.name, workflow.class_name, workflow.config_name),
+        workflow.recovery_attempts + 1
+    from dbos.workflow_status as workflow
+    where workflow.status = 'ENQUEUED'
+        and workflow.queue_name = p_queue_name
+        and coalesce(workflow.workflow_deadline_epoch_ms > v_now, true)
+        and dbos._suits(workflow, p_worker, v_keys, p_is_latest)
+    order by workflow.priority, workflow.created_at, workflow.arrival
+    for no key update skip locked;
+
+    return dbos._take(v_candidates, p_worker, p_token, p_room, p_share);
+end;
+$$;
+
+-- Claims PENDING rows that have no owner and are due: recovered, handed over or woken.
+-- p_application is the worker's, or empty for rows that have none.
+create or replace function dbos._claim_ownerless(
+    p_application text,
+    p_worker dbos.worker_leases,
+    p_is_latest boolean,
+    p_token text,
+    p_room integer [],
+    p_share integer
+)
+returns integer []
+language plpgsql as $$
+declare
+    v_keys constant text [] := dbos._keys_with_room(p_worker, p_room);
+    v_now constant bigint := dbos._now_ms();
+    v_candidates refcursor;
+begin
+    open v_candidates for
+    select
+        workflow.workflow_uuid,
+        dbos._workflow_key(workflow.name, workflow.class_name, workflow.config_name),
+        workflow.recovery_attempts
+    from dbos.workflow_status as workflow
+    where workflow.status = 'PENDING' and workflow.owner_xid is null and workflow.executor_id is null
+        and coalesce(workflow.application_name, '') = p_application
+        and coalesce(workflow.wake_at, 0) <= v_now
+        and coalesce(workflow.workflow_deadline_epoch_ms > v_now, true)
+        and coalesce(
+            workflow.queue_name = any(p_worker.queue_names || dbos._internal_queue())
+            or p_worker.queue_names is null,
+            true
+        )
+        and dbos._suits(workflow, p_worker, v_keys, p_is_latest)
+    order by coalesce(workflow.wake_at, 0), workflow.arrival
+    for no key update skip locked;
+
+    return dbos._take(v_candidates, p_worker, p_token, p_room, p_share);
+end;
+$$;
+
+-- When the first ownerless row of an application after p_instant is due.
+create or replace function dbos._next_wake_at(p_application text, p_instant bigint)
+returns bigint
+language plpgsql stable as $$
+begin
+    return (
+        select coalesce(workflow.wake_at, 0)
+        from dbos.workflow_status as workflow
+        where workflow.status = 'PENDING'
+            and workflow.owner_xid is null and workflow.executor_id is null
+            and coalesce(workflow.application_name, '') = p_application
+            and coalesce(workflow.wake_at, 0) > p_instant
+        order by coalesce(workflow.wake_at, 0), workflow.arrival
+        limit 1
+    );
+end;
+$$;
+
+-- Fills the room from every source that has rows: each queue, and the ownerless rows. Sources
+-- get equal shares in a random order, so that a large one does not starve a small one.
+create or replace function dbos._claim(
+    p_worker dbos.worker_leases, p_token text, p_room integer [], p_now bigint
+)
+returns void
+language plpgsql as $$
+declare
+    v_is_latest constant boolean := dbos._is_latest(p_worker);
+    v_sources text [];
+    v_fruitful text [];
+    v_source text;
+    v_before integer [];
+    v_share integer;
+begin
+    -- The first letter tells a queue from an application's ownerless rows.
+    select array_agg(source.name order by random()) into v_sources
+    from (
+        select 'q' || queue.name
+        from dbos._queues_of(p_worker) as queue (name)
+        where (
+            select true from dbos.workflow_status as workflow
+            where workflow.status = 'ENQUEUED' and workflow.queue_name = queue.name
+            order by workflow.priority, workflow.created_at, workflow.arrival
+            limit 1
+        )
+        union all
+        select 'o' || application.name
+        from unnest(array[p_worker.application_name, '']) as application (name)
+        where dbos._next_wake_at(application.name, -1) <= p_now
+    ) as source (name);
+
+    while cardinality(v_sources) > 0 loop
+        v_fruitful := '{}';
+        v_share := ceil((p_room[1] + p_room[2])::numeric / cardinality(v_sources));
+        foreach v_source in array v_sources loop
+            v_before := p_room;
+            p_room := case left(v_source, 1)
+                when 'q' then dbos._claim_queued(
+                    substr(v_source, 2), p_worker, v_is_latest, p_token, p_room, v_share
+                )
+                else dbos._claim_ownerless(
+                    substr(v_source, 2), p_worker, v_is_latest, p_token, p_room, v_share
+                )
+            end;
+            if p_room = array[0, 0] then
+                return;
+            elsif v_before[1] + v_before[2] - p_room[1] - p_room[2] = v_share
+                or array_positions(p_room, 0) <> array_positions(v_before, 0)
+            then
+                v_fruitful := v_fruitful || v_source;
+            end if;
+        end loop;
+        v_sources := v_fruitful;
+    end loop;
+end;
+$$;
+
+-- How long a worker may wait before time alone gives it something to claim.
+create or replace function dbos._claim_again_in_ms(p_worker dbos.worker_leases, p_now bigint)
+returns bigint
+language plpgsql as $$
+begin
+    return greatest(0, least(
+        dbos._next_wake_at(p_worker.application_name, p_now),
+        (
+            select workflow.delay_until_epoch_ms
+            from dbos.workflow_status as workflow
+            where workflow.status = 'DELAYED' and workflow.delay_until_epoch_ms > p_now
+            order by workflow.delay_until_epoch_ms
+            limit 1
+        ),
+        p_now + (
+            select ceil(least(min(queue.polling_interval_sec), 1) * 1000)::bigint
+            from dbos.queues as queue
+            where queue.name in (select dbos._queues_of(p_worker))
+        )
+    ) - dbos._now_ms());
+end;
+$$;
+
+-- Safe to repeat: the same claim_id gives the same workflows again, and claims no more.
+-- Locks: the worker's key, then the claimed rows, skipping the busy ones. Raises: DB003.
+create or replace function dbos.claim_workflows(
+    worker_id text,
+    claim_id text default gen_random_uuid(),
+    sync_slots integer default 1,
+    async_slots integer default 0,
+    with_advice boolean default false
+)
+returns table (
+    workflow_id text,
+    token text,
+    name text,
+    class_name text,
+    config_name text,
+    serialization text,
+    input text,
+    deadline_in_ms bigint,
+    history json,
+    claim_again_in_ms bigint
+)
+language plpgsql as $$
+#variable_conflict use_variable
+declare
+    v_worker constant dbos.worker_leases := dbos._live_worker(worker_id);
+    v_token constant text := worker_id || ':' || dbos._required_name('claim_id', claim_id);
+    v_now constant bigint := dbos._now_ms();
+begin
+    perform from dbos.workflow_status as workflow
+    where workflow.status = 'PENDING' and workflow.owner_xid collate "C" >= v_token
+        and workflow.owner_xid collate "C" <= v_token
+    order by workflow.owner_xid collate "C"
+    limit 1;
+
+    if not found then
+        perform dbos._release_delayed(v_worker.application_name, v_now);
+        perform dbos._claim(
+            v_worker, v_token, array[greatest(sync_slots, 0), greatest(async_slots, 0)], v_now
+        );
+    end if;
+
+    -- A statement of its own, so that it sees a checkpoint that committed just before the locks.
+    return query
+    select
+        claimed.workflow_uuid, v_token, claimed.name, nullif(claimed.class_name::text, ''),
+        nullif(claimed.config_name::text, ''), claimed.serialization,
+        coalesce(
+            (
+                select stored.inputs from dbos.workflow_input as stored
+                where stored.workflow_uuid = claimed.workflow_uuid
+            ),
+            claimed.inputs
+        ),
+        claimed.workflow_deadline_epoch_ms - dbos._now_ms(),
+        (select found_steps.history from dbos._history(claimed.workflow_uuid) as found_steps (history)),
+        null::bigint
+    from (
+        select workflow.*
+        from dbos.workflow_status as workflow
+        where workflow.status = 'PENDING' and workflow.owner_xid collate "C" >= v_token
+            and workflow.owner_xid collate "C" <= v_token
+        order by workflow.owner_xid collate "C"
+    ) as claimed
+    order by claimed.priority, claimed.created_at, claimed.arrival;
+
+    if with_advice then
+        claim_again_in_ms := dbos._claim_again_in_ms(v_worker, v_now);
+        return next;
+    end if;
+end;
+$$;
+comment on function dbos.claim_workflows is
+'Claims workflows for a worker, with their inputs and histories. with_advice adds a last row.';

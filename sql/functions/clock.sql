@@ -1,0 +1,57 @@
+-- Tests replace this function to skew or advance the clock of their own database.
+create or replace function dbos._clock_offset_ms()
+returns bigint
+language sql stable as $$
+    select 0::bigint;
+$$;
+
+-- The one clock, in epoch milliseconds. Only leases read the real one.
+create or replace function dbos._now_ms()
+returns bigint
+language sql as $$
+    select floor(date_part('epoch', clock_timestamp()) * 1000)::bigint + dbos._clock_offset_ms();
+$$;
+
+-- The largest instant, which views show as infinity.
+create or replace function dbos._never()
+returns bigint
+language sql immutable as $$
+    select 9223372036854775807;
+$$;
+
+-- Adds a duration to an instant, stopping at the largest one.
+create or replace function dbos._after(p_instant bigint, p_duration_ms bigint)
+returns bigint
+language sql immutable as $$
+    select case
+        when p_duration_ms > dbos._never() - p_instant then dbos._never()
+        else p_instant + p_duration_ms
+    end;
+$$;
+
+-- Rounds away from zero, so that a tiny duration keeps its sign.
+create or replace function dbos._to_ms(p_duration interval)
+returns numeric
+language sql immutable as $$
+    select sign(extract(epoch from p_duration)) * ceil(abs(extract(epoch from p_duration)) * 1000);
+$$;
+
+-- Instants outside the years 1 to 9999 show as infinite, since most drivers cannot load them.
+create or replace function dbos._to_timestamp(p_instant bigint)
+returns timestamptz
+language sql immutable as $$
+    select case
+        when p_instant > 253402214400000 then 'infinity'
+        when p_instant < -62135510400000 then '-infinity'
+        else to_timestamp(p_instant / 1000.0)
+    end;
+$$;
+
+-- Null for a duration too long for an interval.
+create or replace function dbos._to_interval(p_duration_ms bigint)
+returns interval
+language sql immutable as $$
+    select case
+        when p_duration_ms between -9e15 and 9e15 then p_duration_ms * interval '1 millisecond'
+    end;
+$$;

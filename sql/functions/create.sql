@@ -1,0 +1,303 @@
+-- The one way that a workflow's row comes to be. sql/README.md lists the keys of a request.
+
+create or replace function dbos._internal_queue()
+returns text
+language sql immutable as $$
+    select '_dbos_internal_queue';
+$$;
+
+-- One string for a workflow's three names. Most workflows have only the first.
+create or replace function dbos._workflow_key(p_name text, p_class_name text, p_config_name text)
+returns text
+language sql immutable as $$
+    select p_name || E'\x1f' || coalesce(p_class_name, '') || E'\x1f' || coalesce(p_config_name, '');
+$$;
+
+create or replace function dbos._workflow_title(p_name text, p_class_name text, p_config_name text)
+returns text
+language sql immutable as $$
+    select quote_literal(p_name)
+        || coalesce(' of class ' || quote_literal(nullif(p_class_name, '')), '')
+        || coalesce(' with config ' || quote_literal(nullif(p_config_name, '')), '');
+$$;
+
+-- Refuses options that contradict each other.
+create or replace function dbos._check_options(p_request jsonb)
+returns void
+language plpgsql as $$
+declare
+    v_option text;
+begin
+    if p_request ->> 'queue_name' is null then
+        foreach v_option in array array['priority', 'delay_ms', 'partition_key', 'deduplication_id']
+        loop
+            if p_request ->> v_option is not null then
+                perform dbos._refuse(replace(v_option, '_ms', '') || ' needs a queue');
+            end if;
+        end loop;
+    end if;
+
+    if p_request ->> 'deduplication_id' is not null and p_request ->> 'partition_key' is not null
+    then
+        perform dbos._refuse('deduplication_id cannot be combined with a partition_key');
+    end if;
+
+    if dbos._joins_holder(p_request) and p_request ->> 'deduplication_id' is null then
+        perform dbos._refuse('duplication_policy return_existing needs a deduplication_id');
+    end if;
+end;
+$$;
+
+create or replace function dbos._joins_holder(p_request jsonb)
+returns boolean
+language sql as $$
+    select p_request ->> 'duplication_policy' is not null and dbos._checked_choice(
+        'duplication_policy', p_request ->> 'duplication_policy', array['reject', 'return_existing']
+    ) = 'return_existing';
+$$;
+
+-- The application that a queued row belongs to. Warns if, as things stand, nobody would run it.
+create or replace function dbos._route(p_row dbos.workflow_status)
+returns text
+language plpgsql as $$
+declare
+    v_application text := p_row.application_name;
+    v_serving text [];
+    v_queue record;
+begin
+    select array_agg(known.application_name) into v_serving
+    from dbos.workflow_types as known
+    where known.name = p_row.name
+        and known.class_name = coalesce(p_row.class_name, '')
+        and known.config_name = coalesce(p_row.config_name, '');
+
+    if p_row.queue_name <> dbos._internal_queue() then
+        select queue.application_name, queue.partition_queue into v_queue
+        from dbos.queues as queue
+        where queue.name = p_row.queue_name;
+
+        if not found then
+            raise warning 'queue % is not registered, so the workflow will wait',
+                quote_literal(p_row.queue_name)
+                using hint = 'Declare it with app.queue(), or call dbos.register_queue().';
+        elsif v_queue.partition_queue and p_row.queue_partition_key is null then
+            perform dbos._refuse(format(
+                'queue %L is partitioned, so it needs a partition_key', p_row.queue_name
+            ));
+        elsif v_queue.application_name <> v_application then
+            raise warning 'queue % belongs to application %, not %, so the workflow will wait',
+                quote_literal(p_row.queue_name), quote_literal(v_queue.application_name),
+                quote_literal(v_application);
+        end if;
+        v_application := coalesce(v_application, v_queue.application_name);
+    elsif v_application is null then
+        -- Every application polls this queue, and an official worker claims without a look at
+        -- the name.
+        if cardinality(v_serving) is distinct from 1 then
+            perform dbos._refuse(
+                format(
+                    'application is needed: %s applications serve workflow %s',
+                    coalesce(cardinality(v_serving), 0),
+                    dbos._workflow_title(p_row.name, p_row.class_name, p_row.config_name)
+                ),
+                'Name the application, or a queue that belongs to it.'
+            );
+        end if;
+        v_application := v_serving[1];
+    end if;
+
+    if v_serving is null or v_application <> all(v_serving) then
+        raise warning 'no dbos_pg worker has registered workflow %, so it will wait for one',
+            dbos._workflow_title(p_row.name, p_row.class_name, p_row.config_name);
+    end if;
+    return v_application;
+end;
+$$;
+
+-- Checks a request and gives the row that it asks for, less its id. Writes nothing.
+-- Raises: 22023.
+create or replace function dbos._draft_workflow(p_request jsonb)
+returns dbos.workflow_status
+language plpgsql as $$
+declare
+    v_row dbos.workflow_status;
+    v_now constant bigint := dbos._now_ms();
+begin
+    v_row.name := dbos._required_name('workflow_name', p_request ->> 'workflow_name');
+    v_row.class_name := dbos._checked_label('class_name', p_request ->> 'class_name');
+    v_row.config_name := dbos._checked_label('config_name', p_request ->> 'config_name');
+    v_row.application_name := dbos._checked_name('application', p_request ->> 'application');
+    v_row.application_version := dbos._checked_name('version', p_request ->> 'version');
+    v_row.queue_name := dbos._checked_name('queue_name', p_request ->> 'queue_name');
+    v_row.queue_partition_key := dbos._checked_name('partition_key', p_request ->> 'partition_key');
+    v_row.deduplication_id :=
+        dbos._checked_id('deduplication_id', p_request ->> 'deduplication_id');
+    v_row.priority :=
+        coalesce(dbos._checked_count('priority', (p_request ->> 'priority')::numeric), 0);
+    v_row.workflow_timeout_ms :=
+        dbos._checked_duration('timeout', (p_request ->> 'timeout_ms')::numeric);
+    v_row.workflow_deadline_epoch_ms := p_request ->> 'deadline_at';
+    v_row.delay_until_epoch_ms := coalesce(
+        (p_request ->> 'delay_until')::bigint,
+        dbos._after(v_now, dbos._checked_duration('delay', (p_request ->> 'delay_ms')::numeric))
+    );
+    v_row.attributes := dbos._checked_attributes(p_request -> 'attributes');
+    v_row.authenticated_user := p_request ->> 'authenticated_user';
+    v_row.authenticated_roles := dbos._checked_roles(p_request ->> 'authenticated_roles');
+    v_row.serialization := coalesce(p_request ->> 'serialization', 'portable_json');
+    v_row.created_at := v_now;
+    perform dbos._check_options(p_request);
+
+    if v_row.queue_name is null and (p_request ->> 'direct')::boolean then
+        v_row.status := 'PENDING';
+        v_row.recovery_attempts := 1;
+        v_row.wake_at := v_now;
+        v_row.workflow_deadline_epoch_ms := coalesce(
+            dbos._after(v_now, v_row.workflow_timeout_ms), v_row.workflow_deadline_epoch_ms
+        );
+    else
+        v_row.status := case when v_row.delay_until_epoch_ms is null then 'ENQUEUED' else 'DELAYED' end;
+        v_row.recovery_attempts := 0;
+        v_row.queue_name := coalesce(v_row.queue_name, dbos._internal_queue());
+        v_row.application_name := dbos._route(v_row);
+    end if;
+    return v_row;
+end;
+$$;
+
+-- Inserts a copy of p_row for each id that is free, with its input, and gives those ids.
+-- Waits for: an open transaction that inserted the same id or deduplication id.
+create or replace function dbos._insert_workflows(
+    p_row dbos.workflow_status, p_ids text [], p_inputs text []
+)
+returns text []
+language plpgsql as $$
+declare
+    v_created text [];
+begin
+    with created as (
+        insert into dbos.workflow_status as workflow (
+            workflow_uuid, status, name, class_name, config_name, application_name,
+            application_version, executor_id, owner_xid, creator_xid, recovery_attempts,
+            queue_name, home_queue_name, queue_partition_key, deduplication_id, priority,
+            workflow_timeout_ms, workflow_deadline_epoch_ms, delay_until_epoch_ms, wake_at,
+            authenticated_user, assumed_role, authenticated_roles, attributes, serialization,
+            parent_workflow_id, created_at, updated_at
+        )
+        select
+            wanted.id, p_row.status, p_row.name, p_row.class_name, p_row.config_name,
+            p_row.application_name, p_row.application_version, p_row.executor_id, p_row.owner_xid,
+            p_row.owner_xid, p_row.recovery_attempts,
+            p_row.queue_name, p_row.queue_name, p_row.queue_partition_key, p_row.deduplication_id,
+            p_row.priority,
+            p_row.workflow_timeout_ms, p_row.workflow_deadline_epoch_ms,
+            p_row.delay_until_epoch_ms, p_row.wake_at,
+            p_row.authenticated_user, p_row.assumed_role, p_row.authenticated_roles,
+            p_row.attributes, p_row.serialization,
+            p_row.parent_workflow_id, p_row.created_at, p_row.created_at
+        from unnest(p_ids) as wanted (id)
+        on conflict do nothing
+        returning workflow.workflow_uuid
+    )
+    select coalesce(array_agg(created.workflow_uuid), '{}') into v_created from created;
+
+    -- The payload tables have no foreign key, so an earlier holder of an id may have left rows.
+    with old_steps as (
+        delete from dbos.operation_outputs as step where step.workflow_uuid = any(v_created)
+    ),
+    old_outcomes as (
+        delete from dbos.workflow_output as outcome where outcome.workflow_uuid = any(v_created)
+    )
+    insert into dbos.workflow_input (workflow_uuid, inputs, retention_timestamp)
+    select wanted.id, wanted.input, p_row.created_at
+    from unnest(p_ids, p_inputs) as wanted (id, input)
+    where cardinality(v_created) = cardinality(p_ids) or wanted.id = any(v_created)
+    on conflict (workflow_uuid) do update
+    set inputs = excluded.inputs, retention_timestamp = excluded.retention_timestamp;
+
+    return v_created;
+end;
+$$;
+
+-- Creates one workflow, or finds the one that stands in its place, and gives its id.
+-- Raises: DB001 if the id belongs to another function; 23505 if the deduplication id is held.
+create or replace function dbos._create_workflow(
+    p_row dbos.workflow_status, p_id text, p_input text, p_joins_holder boolean
+)
+returns text
+language plpgsql as $$
+declare
+    v_existing record;
+begin
+    -- Repeats only if what stood in the way ended or was deleted between two statements.
+    while cardinality(dbos._insert_workflows(p_row, array[p_id], array[p_input])) = 0 loop
+        select workflow.name, workflow.class_name, workflow.config_name into v_existing
+        from dbos.workflow_status as workflow
+        where workflow.workflow_uuid = p_id;
+
+        if found then
+            exit when dbos._workflow_key(v_existing.name, v_existing.class_name, v_existing.config_name)
+                = dbos._workflow_key(p_row.name, p_row.class_name, p_row.config_name);
+            raise exception 'workflow_id % already belongs to workflow %, not %',
+                quote_literal(p_id),
+                dbos._workflow_title(v_existing.name, v_existing.class_name, v_existing.config_name),
+                dbos._workflow_title(p_row.name, p_row.class_name, p_row.config_name)
+                using errcode = 'DB001';
+        end if;
+
+        select workflow.workflow_uuid into v_existing
+        from dbos.workflow_status as workflow
+        where workflow.queue_name = p_row.queue_name
+            and workflow.deduplication_id = p_row.deduplication_id;
+
+        if found and p_joins_holder then
+            return v_existing.workflow_uuid;
+        elsif found then
+            raise exception 'deduplication_id % on queue % is held by workflow %',
+                quote_literal(p_row.deduplication_id), quote_literal(p_row.queue_name),
+                quote_literal(v_existing.workflow_uuid)
+                using errcode = '23505', detail = v_existing.workflow_uuid;
+        end if;
+    end loop;
+    return p_id;
+end;
+$$;
+
+-- Creates a workflow for each input, and gives their ids in order. p_default_ids are for those
+-- that the request does not name. Safe to repeat with the same ids.
+-- Raises: 22023, DB001, 23505.
+create or replace function dbos._create_workflows(
+    p_row dbos.workflow_status, p_request jsonb, p_default_ids text [], p_inputs text []
+)
+returns text []
+language plpgsql as $$
+declare
+    v_id constant text := dbos._checked_id('workflow_id', p_request ->> 'workflow_id');
+begin
+    if not coalesce((p_request ->> 'many')::boolean, false) then
+        return array[dbos._create_workflow(
+            p_row, coalesce(v_id, p_default_ids[1]), p_inputs[1], dbos._joins_holder(p_request)
+        )];
+    end if;
+
+    if v_id is not null or p_row.deduplication_id is not null then
+        perform dbos._refuse(format(
+            '%s names one workflow, so it cannot be given for many',
+            case when v_id is null then 'deduplication_id' else 'workflow_id' end
+        ));
+    end if;
+
+    if cardinality(dbos._insert_workflows(p_row, p_default_ids, p_inputs)) < cardinality(p_inputs)
+    then
+        perform dbos._create_workflow(p_row, wanted.id, wanted.input, false)
+        from unnest(p_default_ids, p_inputs) as wanted (id, input);
+    end if;
+    return p_default_ids;
+end;
+$$;
+
+create or replace function dbos._text_array(p_items jsonb)
+returns text []
+language sql immutable strict as $$
+    select array(select jsonb_array_elements_text(p_items));
+$$;

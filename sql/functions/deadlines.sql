@@ -1,0 +1,77 @@
+create or replace function dbos._deadline_reason()
+returns text
+language sql immutable as $$
+    select 'its deadline passed';
+$$;
+
+-- Safe to repeat.
+-- Locks: the expired rows, skipping those that are busy.
+create or replace function dbos.sweep_deadlines(application text, batch_size integer default 1000)
+returns integer
+language plpgsql as $$
+declare
+    v_now constant bigint := dbos._now_ms();
+    v_expired text [];
+begin
+    v_expired := array(
+        select workflow.workflow_uuid
+        from dbos.workflow_status as workflow
+        where workflow.status in ('PENDING', 'ENQUEUED', 'DELAYED')
+            and workflow.workflow_deadline_epoch_ms <= v_now
+            and (workflow.application_name = application or workflow.application_name is null)
+        order by workflow.workflow_deadline_epoch_ms
+        limit dbos._checked_count('batch_size', dbos._required('batch_size', batch_size))
+        for no key update skip locked
+    );
+
+    if cardinality(v_expired) > 0 then
+        perform dbos._halt(v_expired, 'CANCELLED', dbos._deadline_reason());
+    end if;
+    return cardinality(v_expired);
+end;
+$$;
+comment on function dbos.sweep_deadlines is
+'Cancels a batch of expired workflows, of this application or of none, and returns how many.';
+
+-- Moves a batch of delayed workflows whose time has come to their queues, and gives how many.
+-- Locks: those rows, skipping the busy ones.
+create or replace function dbos._release_delayed(p_application text, p_now bigint)
+returns integer
+language plpgsql as $$
+declare
+    v_due text [];
+begin
+    v_due := array(
+        select workflow.workflow_uuid
+        from dbos.workflow_status as workflow
+        where workflow.status = 'DELAYED'
+            and workflow.delay_until_epoch_ms <= p_now
+            and (workflow.application_name = p_application or workflow.application_name is null)
+        order by workflow.delay_until_epoch_ms
+        limit 1000
+        for no key update skip locked
+    );
+
+    if cardinality(v_due) > 0 then
+        update dbos.workflow_status as workflow
+        set status = 'ENQUEUED',
+            deduplication_id = case when not workflow.is_debounced then workflow.deduplication_id end
+        where workflow.workflow_uuid = any(v_due);
+        perform dbos._wake_workers();
+    end if;
+    return cardinality(v_due);
+end;
+$$;
+
+create or replace function dbos.keep_house(application text)
+returns boolean
+language plpgsql as $$
+begin
+    return greatest(
+        dbos.sweep_deadlines(application, 1000),
+        dbos._release_delayed(application, dbos._now_ms())
+    ) = 1000;
+end;
+$$;
+comment on function dbos.keep_house is
+'One bounded pass of the work that workers do each second. True if more is waiting.';

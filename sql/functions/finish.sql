@@ -1,0 +1,145 @@
+-- The ways out of a run. sql/README.md describes batches and their verdicts.
+
+-- Safe to repeat: the repeat is `fenced`, and the first outcome stands.
+-- Locks: each item's workflow, skipping the busy ones.
+create or replace function dbos.finish_workflows(items jsonb)
+returns table (item bigint, verdict text, detail json)
+language plpgsql as $$
+declare
+    v_now constant bigint := dbos._now_ms();
+    v_verdicts text [];
+    v_finished text [];
+    v_failed text [];
+begin
+    with given as materialized (
+        select outcome.*, (
+            select true
+            from dbos.workflow_status as workflow
+            where workflow.workflow_uuid = outcome.workflow_id
+                and dbos._is_held(workflow.status, workflow.owner_xid, outcome.token)
+            for no key update skip locked
+        ) as is_locked
+        from jsonb_to_recordset(items)
+            as outcome (workflow_id text, token text, output text, error text)
+    ),
+    recorded as (
+        insert into dbos.workflow_output (workflow_uuid, output, error, retention_timestamp)
+        select given.workflow_id, given.output, given.error, v_now
+        from given
+        where given.is_locked
+        on conflict (workflow_uuid) do update
+        set output = excluded.output,
+            error = excluded.error,
+            retention_timestamp = excluded.retention_timestamp
+    )
+    select
+        array_agg(case
+            when given.is_locked then 'done'
+            else dbos._why_not_locked(given.workflow_id, given.token)
+        end),
+        array_agg(given.workflow_id) filter (where given.is_locked),
+        array_agg(given.workflow_id) filter (where given.is_locked and given.error is not null)
+    into v_verdicts, v_finished, v_failed
+    from given;
+
+    update dbos.workflow_status as workflow
+    set status = case when workflow.workflow_uuid = any(v_failed) then 'ERROR' else 'SUCCESS' end,
+        serialization = coalesce(workflow.serialization, 'portable_json'),
+        completed_at = v_now,
+        updated_at = v_now,
+        owner_xid = null,
+        deduplication_id = null
+    where workflow.workflow_uuid = any(v_finished);
+
+    perform dbos._announce_results(v_finished);
+
+    return query
+    select answer.position, answer.verdict, null::json
+    from unnest(v_verdicts) with ordinality as answer (verdict, position);
+end;
+$$;
+comment on function dbos.finish_workflows is
+'Records workflow outcomes. Each item has workflow_id, token, and output or error.';
+
+-- Gives up one locked run. p_cause is `handed_over`, `crashed`, `expired` or `parked`.
+create or replace function dbos._release(p_id text, p_cause text, p_reason text)
+returns void
+language plpgsql as $$
+declare
+    v_row dbos.workflow_status;
+begin
+    select workflow.* into v_row
+    from dbos.workflow_status as workflow
+    where workflow.workflow_uuid = p_id;
+
+    if v_row.workflow_deadline_epoch_ms <= dbos._now_ms() then
+        perform dbos._halt(array[p_id], 'CANCELLED', dbos._deadline_reason());
+    elsif p_cause = 'parked' then
+        perform dbos._park(p_id, p_reason);
+    elsif p_cause = 'crashed' then
+        -- A pause that grows, so that a passing fault does not use up every attempt at once.
+        perform dbos._disown(
+            array[p_id], true, dbos._now_ms() + 100 * least(v_row.recovery_attempts, 100)
+        );
+    else
+        perform dbos._disown(array[p_id], false);
+    end if;
+end;
+$$;
+
+-- Safe to repeat: the repeat is `fenced`.
+-- Locks: each item's workflow, skipping the busy ones.
+create or replace function dbos.release_workflows(items jsonb)
+returns table (item bigint, verdict text, detail json)
+language plpgsql as $$
+declare
+    v_item record;
+begin
+    for v_item in
+        select given.*
+        from rows from (
+            jsonb_to_recordset(items) as (workflow_id text, token text, cause text, reason text)
+        ) with ordinality as given
+    loop
+        item := v_item.ordinality;
+        verdict := dbos._fence(v_item.workflow_id, v_item.token);
+        if verdict = 'done' then
+            perform dbos._release(
+                v_item.workflow_id,
+                dbos._checked_choice(
+                    'cause', v_item.cause, array['handed_over', 'crashed', 'expired', 'parked']
+                ),
+                v_item.reason
+            );
+        end if;
+        return next;
+    end loop;
+end;
+$$;
+comment on function dbos.release_workflows is
+'Gives up runs with no outcome. Each item has workflow_id, token, cause and, to park, a reason.';
+
+create or replace function dbos.is_drained(worker_id text)
+returns boolean
+language plpgsql as $$
+declare
+    v_worker constant dbos.worker_leases := dbos._live_worker(worker_id);
+    v_is_latest constant boolean := dbos._is_latest(v_worker);
+    v_keys constant text [] := v_worker.sync_workflows || v_worker.async_workflows;
+    v_queues constant text [] := array(select dbos._queues_of(v_worker));
+begin
+    return not exists (
+        select from (
+            select workflow as unfinished from dbos.workflow_status as workflow
+            where workflow.status in ('PENDING', 'ENQUEUED')
+            union all
+            select workflow from dbos.workflow_status as workflow
+            where workflow.status = 'DELAYED'
+        ) as candidate
+        where coalesce((candidate.unfinished).queue_name = any(v_queues), true)
+            and dbos._suits(candidate.unfinished, v_worker, v_keys, v_is_latest)
+    );
+end;
+$$;
+comment on function dbos.is_drained is
+'True when no unfinished workflow remains that this worker could run.';

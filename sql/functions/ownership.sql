@@ -1,0 +1,109 @@
+-- Ownership is a token, `<worker id>:<claim id>`, in owner_xid.
+
+-- `is not distinct from` hides the status from the planner, which on a small table would
+-- otherwise trade the primary key for a scan of every PENDING row.
+create or replace function dbos._is_held(p_status text, p_owner text, p_token text)
+returns boolean
+language sql immutable as $$
+    select p_owner = p_token and p_status is not distinct from 'PENDING';
+$$;
+
+create or replace function dbos._is_active(p_status text)
+returns boolean
+language sql immutable as $$
+    select coalesce(p_status in ('PENDING', 'ENQUEUED', 'DELAYED'), false);
+$$;
+
+-- Why a row that was asked for with `skip locked` did not come: `busy` or `fenced`.
+create or replace function dbos._why_not_locked(p_id text, p_token text)
+returns text
+language plpgsql as $$
+begin
+    perform from dbos.workflow_status as workflow
+    where workflow.workflow_uuid = p_id
+        and dbos._is_held(workflow.status, workflow.owner_xid, p_token);
+    return case when found then 'busy' else 'fenced' end;
+end;
+$$;
+
+-- Locks a workflow for its owner without waiting. Gives `done`, `busy` or `fenced`.
+create or replace function dbos._fence(p_id text, p_token text)
+returns text
+language plpgsql as $$
+begin
+    perform from dbos.workflow_status as workflow
+    where workflow.workflow_uuid = p_id
+        and dbos._is_held(workflow.status, workflow.owner_xid, p_token)
+    for no key update skip locked;
+    return case when found then 'done' else dbos._why_not_locked(p_id, p_token) end;
+end;
+$$;
+
+create or replace function dbos._owned_by(p_worker_id text)
+returns setof dbos.workflow_status
+language sql stable as $$
+    select workflow.*
+    from dbos.workflow_status as workflow
+    where workflow.status = 'PENDING'
+        and workflow.owner_xid collate "C" >= p_worker_id || ':'
+        and workflow.owner_xid collate "C" < p_worker_id || ';'
+    -- The order leaves the planner no other index.
+    order by workflow.owner_xid collate "C";
+$$;
+
+-- Takes the owner from locked rows, which stay PENDING and so keep their slots. With no
+-- p_wake_at they are free at once, in their old order.
+create or replace function dbos._disown(
+    p_ids text [], p_counts_as_attempt boolean, p_wake_at bigint default null
+)
+returns void
+language plpgsql as $$
+begin
+    update dbos.workflow_status as workflow
+    set owner_xid = null,
+        executor_id = null,
+        wake_at = coalesce(p_wake_at, workflow.created_at),
+        recovery_attempts = coalesce(workflow.recovery_attempts, 0) + p_counts_as_attempt::integer,
+        updated_at = dbos._now_ms()
+    where workflow.workflow_uuid = any(p_ids);
+
+    if found and p_wake_at is null then
+        perform dbos._wake_workers();
+    end if;
+end;
+$$;
+
+-- Ends locked rows with no outcome, as CANCELLED or as MAX_RECOVERY_ATTEMPTS_EXCEEDED (parked).
+create or replace function dbos._halt(p_ids text [], p_status text, p_reason text)
+returns void
+language plpgsql as $$
+begin
+    perform from dbos.workflow_status as workflow
+    where workflow.workflow_uuid = any(p_ids) and workflow.owner_xid is not null
+    limit 1;
+    if found then
+        perform dbos._alert_owners();
+    end if;
+
+    update dbos.workflow_status as workflow
+    set status = p_status,
+        end_reason = p_reason,
+        completed_at = dbos._now_ms(),
+        updated_at = dbos._now_ms(),
+        home_queue_name = coalesce(workflow.queue_name, workflow.home_queue_name),
+        queue_name = null,
+        owner_xid = null,
+        deduplication_id = null,
+        started_at_epoch_ms = null,
+        wake_at = null
+    where workflow.workflow_uuid = any(p_ids);
+
+    perform dbos._announce_results(p_ids);
+end;
+$$;
+
+create or replace function dbos._park(p_id text, p_reason text)
+returns void
+language sql as $$
+    select dbos._halt(array[p_id], 'MAX_RECOVERY_ATTEMPTS_EXCEEDED', p_reason);
+$$;

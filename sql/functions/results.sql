@@ -1,0 +1,114 @@
+create or replace function dbos._not_found(p_id text)
+returns void
+language plpgsql as $$
+begin
+    raise exception 'workflow_id % does not exist', quote_nullable(p_id) using errcode = 'DB002';
+end;
+$$;
+
+-- Gives no row for an unknown id.
+create or replace function dbos.workflow_outcomes(workflow_ids text [])
+returns table (workflow_id text, status text, output text, error text, serialization text)
+language plpgsql stable as $$
+begin
+    return query
+    select
+        workflow.workflow_uuid,
+        workflow.status,
+        case when workflow.status = 'SUCCESS' then coalesce(stored.output, workflow.output) end,
+        case workflow.status
+            when 'ERROR' then coalesce(
+                stored.error, workflow.error, dbos._engine_error('PortableError', 'no error was stored')
+            )
+            when 'CANCELLED' then dbos._engine_error('WorkflowCancelled', format(
+                'workflow %L was cancelled%s', workflow.workflow_uuid, ': ' || workflow.end_reason
+            ))
+            when 'MAX_RECOVERY_ATTEMPTS_EXCEEDED' then dbos._engine_error('WorkflowParked', format(
+                'workflow %L is parked%s', workflow.workflow_uuid, ': ' || workflow.end_reason
+            ))
+        end,
+        case
+            when workflow.status in ('SUCCESS', 'ERROR') then workflow.serialization
+            else 'portable_json'
+        end
+    from dbos.workflow_status as workflow
+    left join lateral (
+        select outcome.output, outcome.error
+        from dbos.workflow_output as outcome
+        where outcome.workflow_uuid = workflow.workflow_uuid
+        limit 1
+    ) as stored on true
+    where workflow.workflow_uuid = any(workflow_ids);
+end;
+$$;
+comment on function dbos.workflow_outcomes is
+'Statuses and outcomes as stored text, with their tags. For SDKs; others call workflow_result.';
+
+-- Raises: DB002.
+create or replace function dbos.workflow_result(workflow_id text)
+returns table (status text, output json, error json)
+language plpgsql stable as $$
+#variable_conflict use_variable
+begin
+    return query
+    select outcome.status, dbos._to_json(outcome.output), dbos._to_json(outcome.error)
+    from dbos.workflow_outcomes(array[workflow_id]) as outcome;
+
+    if not found then
+        perform dbos._not_found(workflow_id);
+    end if;
+end;
+$$;
+comment on function dbos.workflow_result is
+'The status of a workflow and, once it has ended, its output or error.';
+
+-- Commits between looks, so that no snapshot outlives one pause. Raises: DB002.
+create or replace procedure dbos.wait_workflow(
+    workflow_id text,
+    timeout interval default null,
+    inout status text default null,
+    inout output json default null,
+    inout error json default null
+)
+language plpgsql as $$
+#variable_conflict use_variable
+declare
+    v_started constant timestamptz := clock_timestamp();
+    v_pause double precision := 0.002;
+begin
+    if timeout < interval '0' then
+        raise exception 'timeout must not be negative' using errcode = '22023';
+    end if;
+
+    loop
+        select result.status, result.output, result.error into status, output, error
+        from dbos.workflow_result(workflow_id) as result;
+        exit when status not in ('PENDING', 'ENQUEUED', 'DELAYED')
+            or clock_timestamp() - v_started >= timeout;
+
+        commit;
+        perform pg_sleep(v_pause);
+        commit;
+        v_pause := least(v_pause * 1.5, 0.05);
+    end loop;
+end;
+$$;
+comment on procedure dbos.wait_workflow is
+'Gives workflow_result once the workflow ends or the timeout passes. Call it outside a transaction.';
+
+-- The numbers, from 1, of the conditions that hold. Each is {"kind": "result", "id": ...}.
+create or replace function dbos.check_conditions(conditions jsonb)
+returns setof bigint
+language plpgsql stable as $$
+begin
+    return query
+    select given.ordinality
+    from rows from (jsonb_to_recordset(conditions) as (kind text, id text)) with ordinality as given
+    where not dbos._is_active((
+        select workflow.status from dbos.workflow_status as workflow
+        where workflow.workflow_uuid = given.id
+    ));
+end;
+$$;
+comment on function dbos.check_conditions is
+'Says which of the things that a process waits for have happened.';

@@ -1,0 +1,50 @@
+-- Starts workflows that are on no queue. With a claim_id the worker owns the one that it creates;
+-- without, any worker may take them. Safe to repeat.
+-- Locks: the worker's key. Raises: 22023, DB001, DB003.
+create or replace function dbos._start(
+    p_row dbos.workflow_status, p_request jsonb, p_default_ids text []
+)
+returns json
+language plpgsql as $$
+declare
+    v_worker dbos.worker_leases;
+    v_ids text [];
+    v_owned record;
+begin
+    if p_row.status = 'PENDING' and p_request ->> 'claim_id' is not null then
+        v_worker := dbos._live_worker(p_request ->> 'worker_id');
+        p_row.owner_xid := v_worker.worker_id || ':' || (p_request ->> 'claim_id');
+        p_row.executor_id := v_worker.executor_id;
+        p_row.wake_at := null;
+    end if;
+
+    v_ids := dbos._create_workflows(
+        p_row, p_request, p_default_ids, dbos._text_array(p_request -> 'inputs')
+    );
+
+    select workflow.owner_xid, workflow.workflow_deadline_epoch_ms into v_owned
+    from dbos.workflow_status as workflow
+    where workflow.workflow_uuid = v_ids[1]
+        and dbos._is_held(workflow.status, workflow.owner_xid, p_row.owner_xid);
+
+    return json_build_object(
+        'ids', v_ids,
+        'token', v_owned.owner_xid,
+        'deadline_in_ms', v_owned.workflow_deadline_epoch_ms - dbos._now_ms()
+    );
+end;
+$$;
+
+create or replace function dbos.start_workflows(items jsonb)
+returns table (item bigint, verdict text, detail json)
+language plpgsql as $$
+begin
+    return query
+    select given.position, 'done', dbos._start(
+        dbos._draft_workflow(given.request), given.request, dbos._text_array(given.request -> 'ids')
+    )
+    from jsonb_array_elements(items) with ordinality as given (request, position);
+end;
+$$;
+comment on function dbos.start_workflows is
+'Starts workflows directly. The detail has their ids, and a token if the worker is to run one.';

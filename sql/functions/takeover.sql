@@ -1,0 +1,144 @@
+-- Finding dead workers and freeing their workflows. Only registered workers are ever judged.
+
+create or replace function dbos._is_attached(p_worker_id text)
+returns boolean
+language sql as $$
+    select case
+        when pg_try_advisory_lock_shared(hashtextextended('dbos_pg worker ' || p_worker_id, 0))
+            then not pg_advisory_unlock_shared(hashtextextended('dbos_pg worker ' || p_worker_id, 0))
+        else true
+    end;
+$$;
+
+-- After a restart or a promotion every connection is gone, so every lease starts again.
+-- Locks: the epoch, then all workers.
+create or replace function dbos._notice_restart()
+returns void
+language plpgsql as $$
+begin
+    insert into dbos.server_epoch (server_started_at) values (pg_postmaster_start_time())
+    on conflict do nothing;
+
+    if found then
+        delete from dbos.server_epoch as epoch
+        where epoch.server_started_at <> pg_postmaster_start_time();
+        update dbos.worker_leases as worker
+        set renewed_at = clock_timestamp(), holds_lock = false, disconnected_at = null
+        where not worker.is_dead;
+    end if;
+end;
+$$;
+
+-- Frees a dead worker's rows, and forgets the worker once it has none.
+-- Locks: those rows, then the worker, skipping what is busy.
+create or replace function dbos._bury_worker(p_worker_id text, p_counts_as_attempt boolean)
+returns void
+language plpgsql as $$
+begin
+    perform dbos._disown(
+        array(
+            select owned.workflow_uuid
+            from dbos._owned_by(p_worker_id) as owned
+            where dbos._fence(owned.workflow_uuid, owned.owner_xid) = 'done'
+        ),
+        p_counts_as_attempt
+    );
+
+    -- A claim in flight holds the worker's key, and its rows cannot be seen yet.
+    perform from dbos.worker_leases as worker
+    where worker.worker_id = p_worker_id
+    for update skip locked;
+
+    if found and not exists (select from dbos._owned_by(p_worker_id)) then
+        delete from dbos.worker_leases as worker where worker.worker_id = p_worker_id;
+    end if;
+end;
+$$;
+
+-- A frozen worker may be in the middle of a transaction, holding what its successor needs.
+create or replace function dbos._end_transactions_of(p_connection_name text)
+returns void
+language plpgsql as $$
+begin
+    perform pg_terminate_backend(backend.pid)
+    from pg_catalog.pg_stat_activity as backend
+    where backend.application_name = p_connection_name
+        and backend.datname = current_database()
+        and backend.backend_xid is not null
+        and backend.pid <> pg_backend_pid();
+exception when insufficient_privilege then
+    -- Another role's sessions are left to their own timeouts.
+    return;
+end;
+$$;
+
+-- A worker is dead when its lease has ended, or its session has been gone for a grace that
+-- outlasts one heartbeat, in which a live worker would have come back.
+-- Locks: other workers, then their rows, skipping what is busy.
+create or replace function dbos._judge_workers(p_judge_id text)
+returns void
+language plpgsql as $$
+declare
+    v_suspect dbos.worker_leases;
+begin
+    for v_suspect in
+        select worker.*
+        from dbos.worker_leases as worker
+        where worker.worker_id <> p_judge_id
+            and (
+                worker.is_dead
+                or worker.renewed_at + worker.lease < clock_timestamp()
+                or (worker.holds_lock and not dbos._is_attached(worker.worker_id))
+            )
+        for no key update skip locked
+    loop
+        if v_suspect.is_dead then
+            perform dbos._bury_worker(v_suspect.worker_id, true);
+        elsif v_suspect.renewed_at + v_suspect.lease < clock_timestamp()
+            or v_suspect.disconnected_at + interval '1.8 seconds' < clock_timestamp()
+        then
+            update dbos.worker_leases as worker set is_dead = true
+            where worker.worker_id = v_suspect.worker_id;
+            perform dbos._end_transactions_of(v_suspect.connection_name);
+            perform dbos._bury_worker(v_suspect.worker_id, true);
+        elsif v_suspect.disconnected_at is null then
+            update dbos.worker_leases as worker set disconnected_at = clock_timestamp()
+            where worker.worker_id = v_suspect.worker_id;
+        end if;
+    end loop;
+end;
+$$;
+
+create or replace function dbos._is_alive(p_worker dbos.worker_leases)
+returns boolean
+language sql as $$
+    select not p_worker.is_dead
+        and p_worker.renewed_at + p_worker.lease >= clock_timestamp()
+        and (not p_worker.holds_lock or pg_is_in_recovery() or dbos._is_attached(p_worker.worker_id));
+$$;
+
+-- Frees the rows of these executors that no live worker holds, and gives their ids.
+-- Locks: those rows, skipping the busy ones.
+create or replace function dbos._recover_executors(p_executor_ids text [], p_application text)
+returns text []
+language plpgsql as $$
+declare
+    v_orphans text [];
+begin
+    v_orphans := array(
+        select workflow.workflow_uuid
+        from dbos.workflow_status as workflow
+        where workflow.status = 'PENDING'
+            and workflow.executor_id = any(p_executor_ids)
+            and coalesce(workflow.application_name = p_application, true)
+            and not exists (
+                select from dbos.worker_leases as worker
+                where worker.worker_id = split_part(workflow.owner_xid, ':', 1)
+                    and dbos._is_alive(worker)
+            )
+        for no key update skip locked
+    );
+    perform dbos._disown(v_orphans, true);
+    return v_orphans;
+end;
+$$;

@@ -1,0 +1,176 @@
+-- Workers and their leases. Leases use the real clock, so that advancing ours kills no worker.
+
+-- Raises: DB003 if the worker is unknown or was judged dead.
+-- Locks: the worker's key, so that it is not forgotten while it takes on work.
+create or replace function dbos._live_worker(p_worker_id text)
+returns dbos.worker_leases
+language plpgsql as $$
+declare
+    v_worker dbos.worker_leases;
+begin
+    select worker.* into v_worker
+    from dbos.worker_leases as worker
+    where worker.worker_id = p_worker_id and not worker.is_dead
+    for key share;
+
+    if not found then
+        raise exception 'worker_id % is not registered, or its lease has ended',
+            quote_nullable(p_worker_id)
+            using errcode = 'DB003', hint = 'Call dbos.register_worker() with a new id.';
+    end if;
+    return v_worker;
+end;
+$$;
+
+-- Records the workflows that an application serves, and gives them checked and keyed.
+create or replace function dbos._register_workflow_types(p_application text, p_workflows jsonb)
+returns table (key text, is_async boolean, max_recovery_attempts integer)
+language plpgsql as $$
+declare
+    v_type record;
+begin
+    if jsonb_typeof(p_workflows) is distinct from 'array' then
+        perform dbos._refuse('workflows must be a JSON array, such as [{"name": "checkout"}]');
+    end if;
+
+    for v_type in
+        select given.*
+        from jsonb_to_recordset(p_workflows) as given (
+            name text, class_name text, config_name text, is_async boolean,
+            max_recovery_attempts integer
+        )
+        order by given.name, given.class_name, given.config_name
+    loop
+        insert into dbos.workflow_types (name, class_name, config_name, application_name)
+        values (
+            dbos._required_name('workflow name', v_type.name),
+            coalesce(dbos._checked_label('class_name', v_type.class_name), ''),
+            coalesce(dbos._checked_label('config_name', v_type.config_name), ''),
+            p_application
+        )
+        on conflict do nothing;
+
+        key := dbos._workflow_key(v_type.name, v_type.class_name, v_type.config_name);
+        is_async := coalesce(v_type.is_async, false);
+        max_recovery_attempts := coalesce(v_type.max_recovery_attempts, 100);
+        return next;
+    end loop;
+end;
+$$;
+
+-- Safe to repeat.
+-- Locks: the application's version, its workflow types, then rows of executor_id that are free.
+create or replace function dbos.register_worker(
+    worker_id text,
+    application text,
+    workflows jsonb,
+    version text default null,
+    queues text [] default null,
+    executor_id text default null,
+    lease interval default '20 seconds',
+    host text default null,
+    pid integer default null
+)
+returns text
+language plpgsql as $$
+#variable_conflict use_variable
+declare
+    v_version constant text := dbos._checked_name(
+        'version', coalesce(version, dbos._required_name('application', application) || '-default')
+    );
+begin
+    if dbos._required_name('worker_id', worker_id) ~ ':' then
+        perform dbos._refuse('worker_id must not contain a colon');
+    elsif dbos._required('lease', lease) <= interval '0' then
+        perform dbos._refuse('lease must be positive');
+    end if;
+    perform dbos._checked_name('queues', queue.name) from unnest(queues) as queue (name);
+    perform dbos._notice_restart();
+    perform dbos._register_version(
+        dbos._required_name('application', application), v_version, version is null
+    );
+
+    insert into dbos.worker_leases (
+        worker_id, executor_id, application_name, application_version, queue_names,
+        sync_workflows, async_workflows, recovery_limits,
+        host, pid, connection_name, started_at, lease, renewed_at
+    )
+    select
+        worker_id, coalesce(dbos._checked_name('executor_id', executor_id), worker_id),
+        application, v_version, queues,
+        coalesce(array_agg(served.key) filter (where not served.is_async), '{}'),
+        coalesce(array_agg(served.key) filter (where served.is_async), '{}'),
+        coalesce(jsonb_object_agg(served.key, served.max_recovery_attempts), '{}'),
+        host, pid, substring(current_setting('application_name') from '^dbos_pg [0-9a-f]{16}$'),
+        clock_timestamp(), lease, clock_timestamp()
+    from dbos._register_workflow_types(application, workflows) as served
+    on conflict do nothing;
+
+    if executor_id is not null then
+        perform dbos._recover_executors(array[executor_id], application);
+    end if;
+    return v_version;
+end;
+$$;
+comment on function dbos.register_worker is
+'Gives a worker a lease, and returns its version. workflows is like [{"name": "checkout"}].';
+
+-- The session that holds this lock is the worker's sign of life. Not for use through a pooler.
+create or replace function dbos.attach_worker(worker_id text)
+returns boolean
+language sql as $$
+    select pg_try_advisory_lock(hashtextextended('dbos_pg worker ' || worker_id, 0));
+$$;
+comment on function dbos.attach_worker is
+'Ties a worker to this session, so that its death is noticed in seconds.';
+
+-- Safe to repeat.
+-- Locks: this worker, then other workers and their rows, skipping the busy ones. Raises: DB003.
+create or replace function dbos.heartbeat(
+    worker_id text, runs jsonb default '{}', is_attached boolean default false
+)
+returns table (workflow_id text, token text, state text)
+language plpgsql as $$
+#variable_conflict use_variable
+begin
+    perform dbos._notice_restart();
+    perform dbos._live_worker(worker_id);
+
+    update dbos.worker_leases as worker
+    set renewed_at = clock_timestamp(), holds_lock = is_attached, disconnected_at = null
+    where worker.worker_id = worker_id;
+
+    perform dbos._judge_workers(worker_id);
+
+    return query
+    select run.key, run.value, coalesce((
+        select case
+            when dbos._is_held(workflow.status, workflow.owner_xid, run.value) then 'held'
+            when workflow.end_reason = dbos._deadline_reason() then 'expired'
+        end
+        from dbos.workflow_status as workflow
+        where workflow.workflow_uuid = run.key
+    ), 'lost') as found_state
+    from jsonb_each_text(runs) as run
+    union all
+    select owned.workflow_uuid, owned.owner_xid, 'unreported'
+    from dbos._owned_by(worker_id) as owned
+    where runs ->> owned.workflow_uuid is distinct from owned.owner_xid;
+end;
+$$;
+comment on function dbos.heartbeat is
+'Renews a lease and takes over from dead workers. Says which runs ({id: token}) are still held.';
+
+-- Safe to repeat.
+-- Locks: the worker, then its rows, skipping the busy ones, which another worker frees later.
+create or replace function dbos.retire_worker(worker_id text)
+returns void
+language plpgsql as $$
+#variable_conflict use_variable
+begin
+    update dbos.worker_leases as worker set is_dead = true where worker.worker_id = worker_id;
+    perform dbos._bury_worker(worker_id, false);
+end;
+$$;
+comment on function dbos.retire_worker is
+'Ends a lease, and frees the worker''s workflows for others without counting an attempt.';
