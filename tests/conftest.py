@@ -12,6 +12,7 @@ from pytest_postgresql.janitor import DatabaseJanitor
 from dbos_pg.db.installer import install
 from dbos_pg.devserver import DevServer
 from dbos_pg.devserver.server import SUPERUSER
+from tests.support.apps import app, make_app  # noqa: F401
 from tests.support.processes import Process
 
 
