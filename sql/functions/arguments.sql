@@ -96,7 +96,7 @@ end;
 $$;
 
 -- Gives the choice in its clean form, so `Return-Existing` works. Null gives the first choice.
-create or replace function dbos._checked_choice(p_argument text, p_value text, p_choices text [])
+create or replace function dbos._checked_choice(p_argument text, p_value text, p_choices text[])
 returns text
 language plpgsql as $$
 declare

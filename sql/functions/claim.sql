@@ -3,7 +3,7 @@
 
 -- True if the worker could run this row. p_keys are the workflows that it has room for.
 create or replace function dbos._suits(
-    p_row dbos.workflow_status, p_worker dbos.worker_leases, p_keys text [], p_is_latest boolean
+    p_row dbos.workflow_status, p_worker dbos.worker_leases, p_keys text[], p_is_latest boolean
 )
 returns boolean
 language sql immutable as $$
@@ -12,8 +12,8 @@ language sql immutable as $$
         and coalesce(p_row.application_version = p_worker.application_version, p_is_latest);
 $$;
 
-create or replace function dbos._keys_with_room(p_worker dbos.worker_leases, p_room integer [])
-returns text []
+create or replace function dbos._keys_with_room(p_worker dbos.worker_leases, p_room integer[])
+returns text[]
 language sql immutable as $$
     select case when p_room[1] > 0 then p_worker.sync_workflows else '{}' end
         || case when p_room[2] > 0 then p_worker.async_workflows else '{}' end;
@@ -40,7 +40,7 @@ language sql stable as $$
 $$;
 
 -- Stamps locked rows with their new owner. Leaving a queue counts as an attempt; waking does not.
-create or replace function dbos._own(p_ids text [], p_worker dbos.worker_leases, p_token text)
+create or replace function dbos._own(p_ids text[], p_worker dbos.worker_leases, p_token text)
 returns void
 language plpgsql as $$
 declare
@@ -72,13 +72,13 @@ create or replace function dbos._take(
     p_candidates refcursor,
     p_worker dbos.worker_leases,
     p_token text,
-    p_room integer [],
+    p_room integer[],
     p_share integer
 )
-returns integer []
+returns integer[]
 language plpgsql as $$
 declare
-    v_ids text [] := '{}';
+    v_ids text[] := array[]::text[];
     v_id text;
     v_key text;
     v_attempts bigint;
@@ -112,21 +112,57 @@ begin
 end;
 $$;
 
+-- The {priority, created_at} at which a queue's rows of these workflows begin, and how many there
+-- are, counting up to p_limit of each. Starting there and stopping after so many spares a claim
+-- the backlog that it has no code or no room for.
+create or replace function dbos._survey_queue(
+    p_queue_name text, p_keys text[], p_limit integer, out first_place bigint[], out waiting bigint
+)
+language plpgsql stable as $$
+begin
+    select min(head.place), count(*) into first_place, waiting
+    from unnest(p_keys) as wanted (key)
+    cross join lateral (
+        select array[workflow.priority, workflow.created_at]
+        from dbos.workflow_status as workflow
+        where workflow.status = 'ENQUEUED'
+            and workflow.queue_name = p_queue_name
+            -- A range, not an equality, so that the order leaves the planner no other index.
+            and hashtext(
+                dbos._workflow_key(workflow.name, workflow.class_name, workflow.config_name)
+            ) between hashtext(wanted.key) and hashtext(wanted.key)
+        order by
+            hashtext(dbos._workflow_key(workflow.name, workflow.class_name, workflow.config_name)),
+            workflow.priority,
+            workflow.created_at
+        limit p_limit
+    ) as head (place);
+end;
+$$;
+
 create or replace function dbos._claim_queued(
     p_queue_name text,
     p_worker dbos.worker_leases,
     p_is_latest boolean,
     p_token text,
-    p_room integer [],
+    p_room integer[],
     p_share integer
 )
-returns integer []
+returns integer[]
 language plpgsql as $$
 declare
-    v_keys constant text [] := dbos._keys_with_room(p_worker, p_room);
+    v_keys constant text[] := dbos._keys_with_room(p_worker, p_room);
     v_now constant bigint := dbos._now_ms();
+    v_first bigint[];
+    v_waiting bigint;
     v_candidates refcursor;
 begin
+    select survey.first_place, survey.waiting into v_first, v_waiting
+    from dbos._survey_queue(p_queue_name, v_keys, p_share) as survey;
+    if v_waiting = 0 then
+        return p_room;
+    end if;
+
     open v_candidates for
     select
         workflow.workflow_uuid,
@@ -135,12 +171,13 @@ begin
     from dbos.workflow_status as workflow
     where workflow.status = 'ENQUEUED'
         and workflow.queue_name = p_queue_name
+        and (workflow.priority, workflow.created_at) >= (v_first[1], v_first[2])
         and coalesce(workflow.workflow_deadline_epoch_ms > v_now, true)
         and dbos._suits(workflow, p_worker, v_keys, p_is_latest)
     order by workflow.priority, workflow.created_at, workflow.arrival
     for no key update skip locked;
 
-    return dbos._take(v_candidates, p_worker, p_token, p_room, p_share);
+    return dbos._take(v_candidates, p_worker, p_token, p_room, least(p_share, v_waiting)::integer);
 end;
 $$;
 
@@ -151,23 +188,28 @@ create or replace function dbos._claim_ownerless(
     p_worker dbos.worker_leases,
     p_is_latest boolean,
     p_token text,
-    p_room integer [],
+    p_room integer[],
     p_share integer
 )
-returns integer []
+returns integer[]
 language plpgsql as $$
 declare
-    v_keys constant text [] := dbos._keys_with_room(p_worker, p_room);
+    v_keys constant text[] := dbos._keys_with_room(p_worker, p_room);
     v_now constant bigint := dbos._now_ms();
     v_candidates refcursor;
 begin
+    if cardinality(v_keys) = 0 then
+        return p_room;
+    end if;
+
     open v_candidates for
     select
         workflow.workflow_uuid,
         dbos._workflow_key(workflow.name, workflow.class_name, workflow.config_name),
         workflow.recovery_attempts
     from dbos.workflow_status as workflow
-    where workflow.status = 'PENDING' and workflow.owner_xid is null and workflow.executor_id is null
+    where workflow.status = 'PENDING'
+        and workflow.owner_xid is null and workflow.executor_id is null
         and coalesce(workflow.application_name, '') = p_application
         and coalesce(workflow.wake_at, 0) <= v_now
         and coalesce(workflow.workflow_deadline_epoch_ms > v_now, true)
@@ -205,16 +247,16 @@ $$;
 -- Fills the room from every source that has rows: each queue, and the ownerless rows. Sources
 -- get equal shares in a random order, so that a large one does not starve a small one.
 create or replace function dbos._claim(
-    p_worker dbos.worker_leases, p_token text, p_room integer [], p_now bigint
+    p_worker dbos.worker_leases, p_token text, p_room integer[], p_now bigint
 )
 returns void
 language plpgsql as $$
 declare
     v_is_latest constant boolean := dbos._is_latest(p_worker);
-    v_sources text [];
-    v_fruitful text [];
+    v_sources text[];
+    v_fruitful text[];
     v_source text;
-    v_before integer [];
+    v_before integer[];
     v_share integer;
 begin
     -- The first letter tells a queue from an application's ownerless rows.
@@ -284,7 +326,8 @@ end;
 $$;
 
 -- Safe to repeat: the same claim_id gives the same workflows again, and claims no more.
--- Locks: the worker's key, then the claimed rows, skipping the busy ones. Raises: DB003.
+-- Locks: the worker's key, the claim_id, then the claimed rows, skipping the busy ones.
+-- Raises: DB003.
 create or replace function dbos.claim_workflows(
     worker_id text,
     claim_id text default gen_random_uuid(),
@@ -311,6 +354,9 @@ declare
     v_token constant text := worker_id || ':' || dbos._required_name('claim_id', claim_id);
     v_now constant bigint := dbos._now_ms();
 begin
+    -- The call whose reply was lost may still be running, with rows that cannot be seen yet.
+    perform pg_advisory_xact_lock(hashtextextended('dbos_pg claim ' || v_token, 0));
+
     perform from dbos.workflow_status as workflow
     where workflow.status = 'PENDING' and workflow.owner_xid collate "C" >= v_token
         and workflow.owner_xid collate "C" <= v_token
@@ -337,7 +383,7 @@ begin
             claimed.inputs
         ),
         claimed.workflow_deadline_epoch_ms - dbos._now_ms(),
-        (select found_steps.history from dbos._history(claimed.workflow_uuid) as found_steps (history)),
+        (select steps.history from dbos._history(claimed.workflow_uuid) as steps (history)),
         null::bigint
     from (
         select workflow.*

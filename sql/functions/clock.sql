@@ -47,8 +47,8 @@ language sql immutable as $$
     end;
 $$;
 
--- Null for a duration too long for an interval.
-create or replace function dbos._to_interval(p_duration_ms bigint)
+-- Null for a duration too long for an interval. Numeric, so that no difference overflows.
+create or replace function dbos._to_interval(p_duration_ms numeric)
 returns interval
 language sql immutable as $$
     select case

@@ -7,10 +7,12 @@ language sql immutable as $$
 $$;
 
 -- One string for a workflow's three names. Most workflows have only the first.
+-- workflow_status_queued_by_function_idx repeats the expression.
 create or replace function dbos._workflow_key(p_name text, p_class_name text, p_config_name text)
 returns text
 language sql immutable as $$
-    select p_name || E'\x1f' || coalesce(p_class_name, '') || E'\x1f' || coalesce(p_config_name, '');
+    select p_name || E'\x1f' || coalesce(p_class_name, '')
+        || E'\x1f' || coalesce(p_config_name, '');
 $$;
 
 create or replace function dbos._workflow_title(p_name text, p_class_name text, p_config_name text)
@@ -62,7 +64,7 @@ returns text
 language plpgsql as $$
 declare
     v_application text := p_row.application_name;
-    v_serving text [];
+    v_serving text[];
     v_queue record;
 begin
     select array_agg(known.application_name) into v_serving
@@ -136,7 +138,7 @@ begin
         coalesce(dbos._checked_count('priority', (p_request ->> 'priority')::numeric), 0);
     v_row.workflow_timeout_ms :=
         dbos._checked_duration('timeout', (p_request ->> 'timeout_ms')::numeric);
-    v_row.workflow_deadline_epoch_ms := p_request ->> 'deadline_at';
+    v_row.workflow_deadline_epoch_ms := (p_request ->> 'deadline_at')::bigint;
     v_row.delay_until_epoch_ms := coalesce(
         (p_request ->> 'delay_until')::bigint,
         dbos._after(v_now, dbos._checked_duration('delay', (p_request ->> 'delay_ms')::numeric))
@@ -156,7 +158,8 @@ begin
             dbos._after(v_now, v_row.workflow_timeout_ms), v_row.workflow_deadline_epoch_ms
         );
     else
-        v_row.status := case when v_row.delay_until_epoch_ms is null then 'ENQUEUED' else 'DELAYED' end;
+        v_row.status :=
+            case when v_row.delay_until_epoch_ms is null then 'ENQUEUED' else 'DELAYED' end;
         v_row.recovery_attempts := 0;
         v_row.queue_name := coalesce(v_row.queue_name, dbos._internal_queue());
         v_row.application_name := dbos._route(v_row);
@@ -168,12 +171,12 @@ $$;
 -- Inserts a copy of p_row for each id that is free, with its input, and gives those ids.
 -- Waits for: an open transaction that inserted the same id or deduplication id.
 create or replace function dbos._insert_workflows(
-    p_row dbos.workflow_status, p_ids text [], p_inputs text []
+    p_row dbos.workflow_status, p_ids text[], p_inputs text[]
 )
-returns text []
+returns text[]
 language plpgsql as $$
 declare
-    v_created text [];
+    v_created text[];
 begin
     with created as (
         insert into dbos.workflow_status as workflow (
@@ -228,35 +231,38 @@ returns text
 language plpgsql as $$
 declare
     v_existing record;
+    v_holder_id text;
 begin
     -- Repeats only if what stood in the way ended or was deleted between two statements.
     while cardinality(dbos._insert_workflows(p_row, array[p_id], array[p_input])) = 0 loop
-        select workflow.name, workflow.class_name, workflow.config_name into v_existing
+        select
+            dbos._workflow_key(workflow.name, workflow.class_name, workflow.config_name) as key,
+            dbos._workflow_title(workflow.name, workflow.class_name, workflow.config_name) as title
+        into v_existing
         from dbos.workflow_status as workflow
         where workflow.workflow_uuid = p_id;
 
         if found then
-            exit when dbos._workflow_key(v_existing.name, v_existing.class_name, v_existing.config_name)
+            exit when v_existing.key
                 = dbos._workflow_key(p_row.name, p_row.class_name, p_row.config_name);
             raise exception 'workflow_id % already belongs to workflow %, not %',
-                quote_literal(p_id),
-                dbos._workflow_title(v_existing.name, v_existing.class_name, v_existing.config_name),
+                quote_literal(p_id), v_existing.title,
                 dbos._workflow_title(p_row.name, p_row.class_name, p_row.config_name)
                 using errcode = 'DB001';
         end if;
 
-        select workflow.workflow_uuid into v_existing
+        select workflow.workflow_uuid into v_holder_id
         from dbos.workflow_status as workflow
         where workflow.queue_name = p_row.queue_name
             and workflow.deduplication_id = p_row.deduplication_id;
 
         if found and p_joins_holder then
-            return v_existing.workflow_uuid;
+            return v_holder_id;
         elsif found then
             raise exception 'deduplication_id % on queue % is held by workflow %',
                 quote_literal(p_row.deduplication_id), quote_literal(p_row.queue_name),
-                quote_literal(v_existing.workflow_uuid)
-                using errcode = '23505', detail = v_existing.workflow_uuid;
+                quote_literal(v_holder_id)
+                using errcode = '23505', detail = v_holder_id;
         end if;
     end loop;
     return p_id;
@@ -267,16 +273,17 @@ $$;
 -- that the request does not name. Safe to repeat with the same ids.
 -- Raises: 22023, DB001, 23505.
 create or replace function dbos._create_workflows(
-    p_row dbos.workflow_status, p_request jsonb, p_default_ids text [], p_inputs text []
+    p_row dbos.workflow_status, p_request jsonb, p_default_ids text[], p_inputs text[]
 )
-returns text []
+returns text[]
 language plpgsql as $$
 declare
     v_id constant text := dbos._checked_id('workflow_id', p_request ->> 'workflow_id');
 begin
     if not coalesce((p_request ->> 'many')::boolean, false) then
         return array[dbos._create_workflow(
-            p_row, coalesce(v_id, p_default_ids[1]), p_inputs[1], dbos._joins_holder(p_request)
+            p_row, coalesce(v_id, p_default_ids[1], dbos._required('ids', v_id)), p_inputs[1],
+            dbos._joins_holder(p_request)
         )];
     end if;
 
@@ -285,6 +292,8 @@ begin
             '%s names one workflow, so it cannot be given for many',
             case when v_id is null then 'deduplication_id' else 'workflow_id' end
         ));
+    elsif cardinality(p_default_ids) is distinct from cardinality(p_inputs) then
+        perform dbos._refuse('ids must have one id for each of the inputs');
     end if;
 
     if cardinality(dbos._insert_workflows(p_row, p_default_ids, p_inputs)) < cardinality(p_inputs)
@@ -297,7 +306,7 @@ end;
 $$;
 
 create or replace function dbos._text_array(p_items jsonb)
-returns text []
+returns text[]
 language sql immutable strict as $$
     select array(select jsonb_array_elements_text(p_items));
 $$;

@@ -11,8 +11,9 @@ returns integer
 language plpgsql as $$
 declare
     v_now constant bigint := dbos._now_ms();
-    v_expired text [];
+    v_expired text[];
 begin
+    perform dbos._required_name('application', application);
     v_expired := array(
         select workflow.workflow_uuid
         from dbos.workflow_status as workflow
@@ -39,7 +40,7 @@ create or replace function dbos._release_delayed(p_application text, p_now bigin
 returns integer
 language plpgsql as $$
 declare
-    v_due text [];
+    v_due text[];
 begin
     v_due := array(
         select workflow.workflow_uuid
@@ -55,7 +56,8 @@ begin
     if cardinality(v_due) > 0 then
         update dbos.workflow_status as workflow
         set status = 'ENQUEUED',
-            deduplication_id = case when not workflow.is_debounced then workflow.deduplication_id end
+            deduplication_id =
+                case when not workflow.is_debounced then workflow.deduplication_id end
         where workflow.workflow_uuid = any(v_due);
         perform dbos._wake_workers();
     end if;

@@ -1,8 +1,8 @@
 -- What producers call. Each function runs in the caller's transaction.
 -- Raises: 22023 for a bad argument, DB001 for another function's id, 23505 for a duplicate.
 
-create or replace function dbos._enqueue(p_request jsonb, p_inputs text [])
-returns text []
+create or replace function dbos._enqueue(p_request jsonb, p_inputs text[])
+returns text[]
 language plpgsql as $$
 begin
     return dbos._create_workflows(
@@ -18,7 +18,7 @@ $$;
 create or replace function dbos.enqueue_workflow(
     workflow_name text,
     queue_name text,
-    positional_args json [] default array[]::json [],
+    positional_args json[] default array[]::json[],
     named_args json default '{}',
     class_name text default null,
     config_name text default null,
@@ -112,7 +112,7 @@ comment on function dbos.enqueue is
 
 create or replace function dbos.enqueue_many(
     workflow_name text,
-    args json [],
+    args json[],
     queue_name text default null,
     timeout interval default null,
     attributes jsonb default null,
@@ -151,7 +151,7 @@ comment on function dbos.enqueue_many is
 
 -- For SDKs, which encode their own inputs and bring ids so that they can repeat the call.
 create or replace function dbos.submit_workflows(request jsonb)
-returns text []
+returns text[]
 language plpgsql as $$
 begin
     return dbos._create_workflows(

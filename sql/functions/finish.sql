@@ -7,9 +7,9 @@ returns table (item bigint, verdict text, detail json)
 language plpgsql as $$
 declare
     v_now constant bigint := dbos._now_ms();
-    v_verdicts text [];
-    v_finished text [];
-    v_failed text [];
+    v_verdicts text[];
+    v_finished text[];
+    v_failed text[];
 begin
     with given as materialized (
         select outcome.*, (
@@ -19,14 +19,21 @@ begin
                 and dbos._is_held(workflow.status, workflow.owner_xid, outcome.token)
             for no key update skip locked
         ) as is_locked
-        from jsonb_to_recordset(items)
-            as outcome (workflow_id text, token text, output text, error text)
+        from rows from (
+            jsonb_to_recordset(items) as (workflow_id text, token text, output text, error text)
+        ) with ordinality as outcome
+    ),
+    -- An item may share a batch with its own repeat.
+    accepted as (
+        select distinct on (given.workflow_id) given.workflow_id, given.output, given.error
+        from given
+        where given.is_locked
+        order by given.workflow_id, given.ordinality
     ),
     recorded as (
         insert into dbos.workflow_output (workflow_uuid, output, error, retention_timestamp)
-        select given.workflow_id, given.output, given.error, v_now
-        from given
-        where given.is_locked
+        select accepted.workflow_id, accepted.output, accepted.error, v_now
+        from accepted
         on conflict (workflow_uuid) do update
         set output = excluded.output,
             error = excluded.error,
@@ -37,8 +44,8 @@ begin
             when given.is_locked then 'done'
             else dbos._why_not_locked(given.workflow_id, given.token)
         end),
-        array_agg(given.workflow_id) filter (where given.is_locked),
-        array_agg(given.workflow_id) filter (where given.is_locked and given.error is not null)
+        array(select accepted.workflow_id from accepted),
+        array(select accepted.workflow_id from accepted where accepted.error is not null)
     into v_verdicts, v_finished, v_failed
     from given;
 
@@ -102,6 +109,7 @@ begin
         ) with ordinality as given
     loop
         item := v_item.ordinality;
+        detail := null;
         verdict := dbos._fence(v_item.workflow_id, v_item.token);
         if verdict = 'done' then
             perform dbos._release(
@@ -125,8 +133,8 @@ language plpgsql as $$
 declare
     v_worker constant dbos.worker_leases := dbos._live_worker(worker_id);
     v_is_latest constant boolean := dbos._is_latest(v_worker);
-    v_keys constant text [] := v_worker.sync_workflows || v_worker.async_workflows;
-    v_queues constant text [] := array(select dbos._queues_of(v_worker));
+    v_keys constant text[] := v_worker.sync_workflows || v_worker.async_workflows;
+    v_queues constant text[] := array(select dbos._queues_of(v_worker));
 begin
     return not exists (
         select from (

@@ -54,7 +54,7 @@ $$;
 -- Takes the owner from locked rows, which stay PENDING and so keep their slots. With no
 -- p_wake_at they are free at once, in their old order.
 create or replace function dbos._disown(
-    p_ids text [], p_counts_as_attempt boolean, p_wake_at bigint default null
+    p_ids text[], p_counts_as_attempt boolean, p_wake_at bigint default null
 )
 returns void
 language plpgsql as $$
@@ -62,7 +62,7 @@ begin
     update dbos.workflow_status as workflow
     set owner_xid = null,
         executor_id = null,
-        wake_at = coalesce(p_wake_at, workflow.created_at),
+        wake_at = coalesce(p_wake_at, least(workflow.created_at, dbos._now_ms())),
         recovery_attempts = coalesce(workflow.recovery_attempts, 0) + p_counts_as_attempt::integer,
         updated_at = dbos._now_ms()
     where workflow.workflow_uuid = any(p_ids);
@@ -74,7 +74,7 @@ end;
 $$;
 
 -- Ends locked rows with no outcome, as CANCELLED or as MAX_RECOVERY_ATTEMPTS_EXCEEDED (parked).
-create or replace function dbos._halt(p_ids text [], p_status text, p_reason text)
+create or replace function dbos._halt(p_ids text[], p_status text, p_reason text)
 returns void
 language plpgsql as $$
 begin

@@ -21,17 +21,25 @@ language plpgsql as $$
 declare
     v_policy constant text :=
         dbos._checked_choice('on_conflict', on_conflict, '{if_latest_version,always,never}');
+    v_limit constant text := case
+        when concurrency is not null then 'concurrency'
+        when worker_concurrency is not null then 'worker_concurrency'
+        when rate_limit is not null then 'rate_limit'
+        when rate_period is not null then 'rate_period'
+        when partition_concurrency is not null then 'partition_concurrency'
+        when partition_worker_concurrency is not null then 'partition_worker_concurrency'
+        when partition_rate_limit is not null then 'partition_rate_limit'
+        when partition_rate_period is not null then 'partition_rate_period'
+    end;
     v_owner text;
 begin
     if dbos._required_name('name', name) = dbos._internal_queue() then
         perform dbos._refuse(format('name %L is reserved', name));
     elsif polling_interval <= interval '0' then
         perform dbos._refuse('polling_interval must be positive');
-    elsif num_nonnulls(
-        concurrency, worker_concurrency, rate_limit, rate_period, partition_concurrency,
-        partition_worker_concurrency, partition_rate_limit, partition_rate_period
-    ) > 0 then
-        raise exception 'concurrency and rate limits are not supported' using errcode = '0A000';
+    elsif v_limit is not null then
+        raise exception '% is not supported: queues have no limits', v_limit
+            using errcode = '0A000';
     end if;
 
     insert into dbos.queues as queue (
@@ -46,7 +54,8 @@ begin
         polling_interval_sec = excluded.polling_interval_sec,
         updated_at = excluded.updated_at
     where v_policy = 'always' or (
-        v_policy = 'if_latest_version' and coalesce(version = dbos._latest_version(application), true)
+        v_policy = 'if_latest_version'
+        and coalesce(version = dbos._latest_version(application), true)
     );
 
     select queue.application_name into v_owner from dbos.queues as queue where queue.name = name;

@@ -7,7 +7,7 @@ end;
 $$;
 
 -- Gives no row for an unknown id.
-create or replace function dbos.workflow_outcomes(workflow_ids text [])
+create or replace function dbos.workflow_outcomes(workflow_ids text[])
 returns table (workflow_id text, status text, output text, error text, serialization text)
 language plpgsql stable as $$
 begin
@@ -18,7 +18,8 @@ begin
         case when workflow.status = 'SUCCESS' then coalesce(stored.output, workflow.output) end,
         case workflow.status
             when 'ERROR' then coalesce(
-                stored.error, workflow.error, dbos._engine_error('PortableError', 'no error was stored')
+                stored.error, workflow.error,
+                dbos._engine_error('PortableError', 'no error was stored')
             )
             when 'CANCELLED' then dbos._engine_error('WorkflowCancelled', format(
                 'workflow %L was cancelled%s', workflow.workflow_uuid, ': ' || workflow.end_reason
@@ -83,8 +84,7 @@ begin
     loop
         select result.status, result.output, result.error into status, output, error
         from dbos.workflow_result(workflow_id) as result;
-        exit when status not in ('PENDING', 'ENQUEUED', 'DELAYED')
-            or clock_timestamp() - v_started >= timeout;
+        exit when not dbos._is_active(status) or clock_timestamp() - v_started >= timeout;
 
         commit;
         perform pg_sleep(v_pause);
@@ -94,7 +94,7 @@ begin
 end;
 $$;
 comment on procedure dbos.wait_workflow is
-'Gives workflow_result once the workflow ends or the timeout passes. Call it outside a transaction.';
+'Gives workflow_result when the workflow ends or time is up. Not for use in a transaction.';
 
 -- The numbers, from 1, of the conditions that hold. Each is {"kind": "result", "id": ...}.
 create or replace function dbos.check_conditions(conditions jsonb)

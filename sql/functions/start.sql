@@ -2,19 +2,22 @@
 -- without, any worker may take them. Safe to repeat.
 -- Locks: the worker's key. Raises: 22023, DB001, DB003.
 create or replace function dbos._start(
-    p_row dbos.workflow_status, p_request jsonb, p_default_ids text []
+    p_row dbos.workflow_status, p_request jsonb, p_default_ids text[]
 )
 returns json
 language plpgsql as $$
 declare
     v_worker dbos.worker_leases;
-    v_ids text [];
+    v_ids text[];
     v_owned record;
 begin
     if p_row.status = 'PENDING' and p_request ->> 'claim_id' is not null then
         v_worker := dbos._live_worker(p_request ->> 'worker_id');
         p_row.owner_xid := v_worker.worker_id || ':' || (p_request ->> 'claim_id');
         p_row.executor_id := v_worker.executor_id;
+        p_row.application_name := coalesce(p_row.application_name, v_worker.application_name);
+        p_row.application_version :=
+            coalesce(p_row.application_version, v_worker.application_version);
         p_row.wake_at := null;
     end if;
 

@@ -52,7 +52,10 @@ begin
             started_at_epoch_ms, completed_at_epoch_ms, retention_timestamp, application_name
         )
         select
-            given.workflow_id, given.step_id, given.name, coalesce(given.kind, 'step'),
+            given.workflow_id,
+            coalesce(given.step_id, dbos._required('step_id', given.step_id)),
+            coalesce(given.name, dbos._required('name', given.name)),
+            coalesce(given.kind, 'step'),
             given.output, given.error, coalesce(given.serialization, 'portable_json'),
             given.attempts,
             v_now - coalesce(given.elapsed_ms, 0), v_now, v_now, given.application_name
@@ -103,7 +106,7 @@ begin
         select given.*
         from rows from (jsonb_to_recordset(items) as (
             workflow_id text, token text, step_id integer, name text, attempt integer, error text,
-            retry_in_ms bigint
+            retry_in_ms numeric
         )) with ordinality as given
     loop
         item := v_item.ordinality;
@@ -115,8 +118,15 @@ begin
                 workflow_uuid, function_id, function_name, failures, last_error, retry_at
             )
             values (
-                v_item.workflow_id, v_item.step_id, v_item.name, v_item.attempt, v_item.error,
-                dbos._after(dbos._now_ms(), v_item.retry_in_ms)
+                v_item.workflow_id,
+                dbos._required('step_id', v_item.step_id),
+                dbos._required('name', v_item.name),
+                dbos._checked_count('attempt', dbos._required('attempt', v_item.attempt)),
+                v_item.error,
+                dbos._after(
+                    dbos._now_ms(),
+                    coalesce(dbos._checked_duration('retry_in_ms', v_item.retry_in_ms), 0)
+                )
             )
             on conflict (workflow_uuid, function_id) do update
             set failures = excluded.failures,

@@ -1,11 +1,24 @@
 -- Finding dead workers and freeing their workflows. Only registered workers are ever judged.
 
+create or replace function dbos._worker_lock(p_worker_id text)
+returns bigint
+language sql immutable as $$
+    select hashtextextended('dbos_pg worker ' || p_worker_id, 0);
+$$;
+
+-- Subtracts, since adding one worker's huge lease would overflow in every other's heartbeat.
+create or replace function dbos._lease_has_ended(p_worker dbos.worker_leases)
+returns boolean
+language sql as $$
+    select clock_timestamp() - p_worker.renewed_at > p_worker.lease;
+$$;
+
 create or replace function dbos._is_attached(p_worker_id text)
 returns boolean
 language sql as $$
     select case
-        when pg_try_advisory_lock_shared(hashtextextended('dbos_pg worker ' || p_worker_id, 0))
-            then not pg_advisory_unlock_shared(hashtextextended('dbos_pg worker ' || p_worker_id, 0))
+        when pg_try_advisory_lock_shared(dbos._worker_lock(p_worker_id))
+            then not pg_advisory_unlock_shared(dbos._worker_lock(p_worker_id))
         else true
     end;
 $$;
@@ -87,14 +100,14 @@ begin
         where worker.worker_id <> p_judge_id
             and (
                 worker.is_dead
-                or worker.renewed_at + worker.lease < clock_timestamp()
+                or dbos._lease_has_ended(worker)
                 or (worker.holds_lock and not dbos._is_attached(worker.worker_id))
             )
         for no key update skip locked
     loop
         if v_suspect.is_dead then
             perform dbos._bury_worker(v_suspect.worker_id, true);
-        elsif v_suspect.renewed_at + v_suspect.lease < clock_timestamp()
+        elsif dbos._lease_has_ended(v_suspect)
             or v_suspect.disconnected_at + interval '1.8 seconds' < clock_timestamp()
         then
             update dbos.worker_leases as worker set is_dead = true
@@ -113,17 +126,19 @@ create or replace function dbos._is_alive(p_worker dbos.worker_leases)
 returns boolean
 language sql as $$
     select not p_worker.is_dead
-        and p_worker.renewed_at + p_worker.lease >= clock_timestamp()
-        and (not p_worker.holds_lock or pg_is_in_recovery() or dbos._is_attached(p_worker.worker_id));
+        and not dbos._lease_has_ended(p_worker)
+        and (
+            not p_worker.holds_lock or pg_is_in_recovery() or dbos._is_attached(p_worker.worker_id)
+        );
 $$;
 
 -- Frees the rows of these executors that no live worker holds, and gives their ids.
 -- Locks: those rows, skipping the busy ones.
-create or replace function dbos._recover_executors(p_executor_ids text [], p_application text)
-returns text []
+create or replace function dbos._recover_executors(p_executor_ids text[], p_application text)
+returns text[]
 language plpgsql as $$
 declare
-    v_orphans text [];
+    v_orphans text[];
 begin
     v_orphans := array(
         select workflow.workflow_uuid

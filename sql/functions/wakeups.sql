@@ -32,7 +32,7 @@ end;
 $$;
 
 -- The payload is the ids as a JSON array, or empty if they are too many to name.
-create or replace function dbos._announce_results(p_ids text [])
+create or replace function dbos._announce_results(p_ids text[])
 returns void
 language plpgsql as $$
 declare

@@ -28,6 +28,7 @@ returns table (key text, is_async boolean, max_recovery_attempts integer)
 language plpgsql as $$
 declare
     v_type record;
+    v_previous_key text;
 begin
     if jsonb_typeof(p_workflows) is distinct from 'array' then
         perform dbos._refuse('workflows must be a JSON array, such as [{"name": "checkout"}]');
@@ -51,6 +52,15 @@ begin
         on conflict do nothing;
 
         key := dbos._workflow_key(v_type.name, v_type.class_name, v_type.config_name);
+        if key = v_previous_key then
+            perform dbos._refuse(format(
+                'workflows lists %s twice',
+                dbos._workflow_title(v_type.name, v_type.class_name, v_type.config_name)
+            ));
+        elsif v_type.max_recovery_attempts < 0 then
+            perform dbos._refuse('max_recovery_attempts must not be negative');
+        end if;
+        v_previous_key := key;
         is_async := coalesce(v_type.is_async, false);
         max_recovery_attempts := coalesce(v_type.max_recovery_attempts, 100);
         return next;
@@ -60,12 +70,13 @@ $$;
 
 -- Safe to repeat.
 -- Locks: the application's version, its workflow types, then rows of executor_id that are free.
+-- Raises: 22023, DB003.
 create or replace function dbos.register_worker(
     worker_id text,
     application text,
     workflows jsonb,
     version text default null,
-    queues text [] default null,
+    queues text[] default null,
     executor_id text default null,
     lease interval default '20 seconds',
     host text default null,
@@ -84,7 +95,7 @@ begin
     elsif dbos._required('lease', lease) <= interval '0' then
         perform dbos._refuse('lease must be positive');
     end if;
-    perform dbos._checked_name('queues', queue.name) from unnest(queues) as queue (name);
+    perform dbos._required_name('queues', queue.name) from unnest(queues) as queue (name);
     perform dbos._notice_restart();
     perform dbos._register_version(
         dbos._required_name('application', application), v_version, version is null
@@ -106,6 +117,9 @@ begin
     from dbos._register_workflow_types(application, workflows) as served
     on conflict do nothing;
 
+    -- The id of a worker that was judged dead cannot be revived.
+    perform dbos._live_worker(worker_id);
+
     if executor_id is not null then
         perform dbos._recover_executors(array[executor_id], application);
     end if;
@@ -119,7 +133,7 @@ comment on function dbos.register_worker is
 create or replace function dbos.attach_worker(worker_id text)
 returns boolean
 language sql as $$
-    select pg_try_advisory_lock(hashtextextended('dbos_pg worker ' || worker_id, 0));
+    select pg_try_advisory_lock(dbos._worker_lock(worker_id));
 $$;
 comment on function dbos.attach_worker is
 'Ties a worker to this session, so that its death is noticed in seconds.';
@@ -137,7 +151,9 @@ begin
     perform dbos._live_worker(worker_id);
 
     update dbos.worker_leases as worker
-    set renewed_at = clock_timestamp(), holds_lock = is_attached, disconnected_at = null
+    set renewed_at = clock_timestamp(),
+        holds_lock = coalesce(is_attached, false),
+        disconnected_at = null
     where worker.worker_id = worker_id;
 
     perform dbos._judge_workers(worker_id);

@@ -19,7 +19,8 @@ begin
         execute format(
             'alter function %s set plan_cache_mode = force_generic_plan set jit = off '
             'set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off '
-            'set enable_incremental_sort = off set enable_hashjoin = off set enable_mergejoin = off',
+            'set enable_incremental_sort = off set enable_hashjoin = off '
+            'set enable_mergejoin = off',
             v_function
         );
     end loop;

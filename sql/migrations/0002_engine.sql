@@ -24,6 +24,19 @@ create index workflow_status_queued_idx
 on dbos.workflow_status (queue_name, priority, created_at, arrival)
 where status = 'ENQUEUED';
 
+-- Finds where one function's rows lie in a queue. The expression is that of dbos._workflow_key.
+create index workflow_status_queued_by_function_idx
+on dbos.workflow_status (
+    queue_name,
+    hashtext(
+        name || E'\x1f' || coalesce(class_name::text, '')
+        || E'\x1f' || coalesce(config_name::text, '')
+    ),
+    priority,
+    created_at
+)
+where status = 'ENQUEUED';
+
 create index workflow_status_ownerless_idx
 on dbos.workflow_status (coalesce(application_name, ''), coalesce(wake_at, 0), arrival)
 where status = 'PENDING' and owner_xid is null and executor_id is null;
@@ -67,9 +80,9 @@ create table dbos.worker_leases (
     executor_id text not null,
     application_name text not null,
     application_version text not null,
-    queue_names text [],
-    sync_workflows text [] not null,
-    async_workflows text [] not null,
+    queue_names text[],
+    sync_workflows text[] not null,
+    async_workflows text[] not null,
     recovery_limits jsonb not null,
     host text,
     pid integer,
@@ -87,4 +100,5 @@ comment on table dbos.worker_leases is 'One row a worker process: what it serves
 create unlogged table dbos.server_epoch (
     server_started_at timestamptz primary key
 );
-comment on table dbos.server_epoch is 'Tells workers that the server has restarted or been promoted.';
+comment on table dbos.server_epoch is
+'Tells workers that the server has restarted or been promoted.';

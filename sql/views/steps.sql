@@ -6,7 +6,7 @@ select
     step.kind,
     dbos._to_timestamp(step.started_at_epoch_ms) as started_at,
     dbos._to_timestamp(step.completed_at_epoch_ms) as completed_at,
-    dbos._to_interval(step.completed_at_epoch_ms - step.started_at_epoch_ms) as duration,
+    dbos._to_interval(step.completed_at_epoch_ms::numeric - step.started_at_epoch_ms) as duration,
     coalesce(step.attempts, 1) as attempts,
     dbos._to_jsonb(step.output) as output,
     dbos._to_jsonb(step.error) as error,

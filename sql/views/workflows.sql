@@ -9,7 +9,7 @@ select
     dbos._to_timestamp(workflow.started_at_epoch_ms) as started_at,
     dbos._to_timestamp(workflow.completed_at) as completed_at,
     dbos._to_interval(
-        workflow.completed_at - coalesce(workflow.started_at_epoch_ms, workflow.created_at)
+        workflow.completed_at::numeric - coalesce(workflow.started_at_epoch_ms, workflow.created_at)
     ) as duration,
     dbos._to_jsonb(coalesce(
         (

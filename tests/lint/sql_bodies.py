@@ -1,4 +1,4 @@
-"""Looks inside function bodies, as sqlfluff does not, for bad syntax and unqualified tables."""
+"""Looks inside function bodies, as sqlfluff does not, for syntax, bare tables and long lines."""
 
 import re
 
@@ -15,6 +15,7 @@ VARIABLE_OF_OUR_TYPE = re.compile(
 TRANSITION_TABLE = re.compile(r"\b(?:new|old) table as (\w+)")
 # PL/pgSQL's parse modes. The rest are assignments.
 STATEMENT, EXPRESSION = 0, 2
+MAX_LINE_LENGTH = 100
 
 
 def check(sql):
@@ -22,6 +23,9 @@ def check(sql):
     # A trigger's transition tables have no schema.
     allowed = {name for text in sources.values() for name in TRANSITION_TABLE.findall(text)}
     for file, text in sources.items():
+        for number, line in enumerate(text.splitlines(), 1):
+            if len(line) > MAX_LINE_LENGTH:
+                yield f"{file}: line {number} is over {MAX_LINE_LENGTH} characters long"
         try:
             statements = [raw.stmt for raw in parse_sql(text)]
         except ParseError as error:

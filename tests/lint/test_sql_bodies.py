@@ -13,6 +13,11 @@ def problems(tmp_path):
     return problems
 
 
+def test_a_long_line_in_a_body_is_found(problems):
+    [problem] = problems(function(f"perform '{'x' * 100}';"))
+    assert problem.endswith("line 3 is over 100 characters long")
+
+
 def function(body, declarations="v_count integer;"):
     return f"""
         create function dbos.planted(p_job dbos.job, p_jobs dbos.job[]) returns setof dbos.job

@@ -1,0 +1,1 @@
+"""The SQL functions alone, over plain connections."""

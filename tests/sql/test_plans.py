@@ -1,0 +1,80 @@
+"""Plans made on an empty, vacuumed table must stay cheap once it is large."""
+
+import uuid
+
+import pytest
+
+from tests.sql.engine import Worker, call, enqueue, rows
+
+BACKLOG = 20_000
+# Reading the backlog would take all of its rows, or well over this many pages of one index.
+MOST_ROWS, MOST_PAGES = 200, 100
+
+BACKLOGS = {
+    "queued": "'ENQUEUED', 'job', null, null::bigint",
+    "queued-for-other-slots": "'ENQUEUED', 'task', null, null::bigint",
+    "queued-for-other-code": "'ENQUEUED', 'unknown', null, null::bigint",
+    "delayed": "'DELAYED', 'job', null, null::bigint",
+    "running": "'PENDING', 'job', 'elsewhere:' || number, null::bigint",
+    "asleep": "'PENDING', 'job', null, 9e15",
+}
+
+
+def reads(db):
+    return rows(
+        db,
+        """select
+            sum(pg_stat_get_xact_tuples_returned(oid)) as tuples,
+            array_agg(pg_stat_get_xact_blocks_fetched(oid) order by oid) as pages
+        from pg_class where relnamespace = 'dbos'::regnamespace and relkind in ('r', 'i')""",
+    )[0]
+
+
+def cheaply(db, function, *args, **named):
+    with db.transaction():
+        before = reads(db)
+        answer = function(*args, **named)
+        after = reads(db)
+    assert after.tuples - before.tuples < MOST_ROWS
+    assert max(new - old for new, old in zip(after.pages, before.pages, strict=True)) < MOST_PAGES
+    return answer
+
+
+def work(db, worker):
+    """Every call on the hot path."""
+    workflow_id = uuid.uuid4().hex
+    for _ in range(2):
+        cheaply(db, enqueue, db, workflow_id, deduplication_id=workflow_id, timeout="1 day")
+    run, *_ = cheaply(db, worker.claim, 2, with_advice=True)
+    assert cheaply(db, worker.checkpoint, run) == "done"
+    assert cheaply(db, worker.fail, run) == "done"
+    cheaply(db, worker.heartbeat, run)
+    assert cheaply(db, worker.finish, run) == "done"
+    assert cheaply(db, worker.checkpoint, run) == "fenced"
+    cheaply(db, call, db, "workflow_result", workflow_id)
+    cheaply(db, call, db, "keep_house", "shop")
+
+
+@pytest.mark.parametrize("backlog", BACKLOGS)
+def test_the_hot_path_does_not_read_the_backlog(db, worker, backlog):
+    worker = Worker(db, "both", workflows=[{"name": "job"}, {"name": "task", "is_async": True}])
+    db.execute("alter table dbos.workflow_status set (autovacuum_enabled = off)")
+    db.execute("""
+        vacuum analyze dbos.workflow_status, dbos.workflow_input, dbos.workflow_output,
+            dbos.operation_outputs, dbos.step_failures
+    """)
+    work(db, worker)
+
+    db.execute(f"""
+        insert into dbos.workflow_status (
+            status, name, owner_xid, wake_at,
+            workflow_uuid, queue_name, application_name, delay_until_epoch_ms
+        )
+        select {BACKLOGS[backlog]},
+            number, 'jobs', 'shop', 9e15
+        from generate_series(1, {BACKLOG}) as number;
+        insert into dbos.workflow_input (workflow_uuid) select generate_series(1, {BACKLOG});
+        insert into dbos.operation_outputs (workflow_uuid, function_id)
+        select generate_series(1, {BACKLOG}), 0
+    """)
+    work(db, worker)
