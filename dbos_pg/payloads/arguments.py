@@ -52,7 +52,8 @@ class Arguments:
             return  # The run reports this, as it does for callers that have no hints.
         pairs: list[tuple[str, Any, Any]]
         if self._are_fields(*stored):
-            pairs = [(self._parameters[0].name, given[1], *args, *kwargs.values())]
+            [record] = [*args, *kwargs.values()]
+            pairs = [(self._parameters[0].name, given[1], record)]
         else:
             pairs = [(self._at(index).name, given[0][index], arg) for index, arg in enumerate(args)]
             pairs += [(name, given[1][name], arg) for name, arg in kwargs.items()]

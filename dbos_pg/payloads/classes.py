@@ -48,6 +48,7 @@ def is_stand_in(cls: type) -> bool:
 
 
 def _family(base: type) -> Iterator[type]:
+    cls: type
     for cls in type.__subclasses__(base):
         yield cls
         yield from _family(cls)

@@ -68,7 +68,7 @@ def _envelope(error: Exception, levels: int, outer: tuple[int, ...]) -> dict[str
     if type(error) is PortableError:
         # The further keys are passed on, since the next reader may have the class.
         fields = {"name": error.name, "message": str(error), "code": error.code, "data": error.data}
-        return fields | vars(error).get(_ORIGIN, {})
+        return {**fields, **vars(error).get(_ORIGIN, {})}
 
     def packed(value: Any) -> Any:
         return pack(

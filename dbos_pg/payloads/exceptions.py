@@ -3,7 +3,7 @@
 from contextlib import suppress
 from functools import lru_cache
 from types import BuiltinFunctionType, MemberDescriptorType
-from typing import Any
+from typing import Any, cast
 
 from pydantic_core import PydanticCustomError, ValidationError
 
@@ -42,9 +42,7 @@ def attributes_of(error: Exception) -> dict[str, Any]:
     return attributes
 
 
-def build(
-    cls: type[Exception], args: list[Any], attributes: dict[str, Any], text: str
-) -> Exception:
+def build(cls: type, args: list[Any], attributes: dict[str, Any], text: str) -> Exception:
     """An instance of `cls` whose str() is `text`."""
     error = _instantiate(cls, args, attributes)
     with suppress(Exception):
@@ -54,7 +52,7 @@ def build(
 
 
 def _instantiate(cls: Any, args: list[Any], attributes: dict[str, Any]) -> Exception:
-    error: Exception
+    error: Any
     if issubclass(cls, ValidationError):
         title, hidden, *lines = args
         details = [_line_error(*lines[start : start + 5]) for start in range(0, len(lines), 5)]
@@ -73,7 +71,7 @@ def _instantiate(cls: Any, args: list[Any], attributes: dict[str, Any]) -> Excep
             slots[name].__set__(error, value)
         else:
             vars(error)[name] = value
-    return error
+    return cast(Exception, error)
 
 
 def _line_error(kind: Any, loc: Any, message: Any, given: Any, context: Any) -> Any:
@@ -98,7 +96,7 @@ def _slots(cls: type) -> dict[str, MemberDescriptorType]:
 
 
 @lru_cache(maxsize=256)
-def _stand_in(cls: type[Exception]) -> type:
+def _stand_in(cls: type) -> type:
     """A subclass of the same name, for when `__str__` needs something that was not stored."""
     namespace = {
         "__module__": cls.__module__,

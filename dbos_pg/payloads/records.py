@@ -16,7 +16,7 @@ def is_model(cls: type) -> bool:
     return issubclass(cls, BaseModel) or is_pydantic_dataclass(cls)
 
 
-def field_names(cls: type) -> list[str]:
+def field_names(cls: Any) -> list[str]:
     if issubclass(cls, BaseModel):
         return list(cls.model_fields)
     return [field.name for field in dataclasses.fields(cls)]

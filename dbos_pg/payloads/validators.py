@@ -28,7 +28,9 @@ _CHILDREN = {
 
 
 def validator_for(annotation: Any) -> SchemaValidator:
-    schema: Any = dict(TypeAdapter(annotation).core_schema)
+    adapter = TypeAdapter(annotation)
+    adapter.rebuild()  # Raises, with its name, if a class refers to one that is not defined.
+    schema: Any = adapter.core_schema
     adapted = _adapt(schema)
     if schema["type"] == "definitions":
         # A dataclass may be used both inside a model and outside, so both readings are kept.
@@ -58,6 +60,9 @@ def _adapt(node: Any) -> Any:
             copy[key] = _adapt(node[key])
     if kind in ("dataclass", "typed-dict"):
         copy["config"] = node.get("config", {}) | _CONFIG
+    elif kind == "union":
+        # Many a word is valid base64, so bytes are the last reading to try.
+        copy["choices"].sort(key=lambda choice: choice == core_schema.bytes_schema())
     elif kind == "definition-ref":
         copy["schema_ref"] += _ADAPTED
     elif kind == "generator":
