@@ -5,5 +5,10 @@ from tests.lint import python_boundary, revision, sql_bodies
 
 SQL, PACKAGE = Path("sql"), Path("dbos_pg")
 
-problems = [*sql_bodies.check(SQL), *python_boundary.check(PACKAGE, SQL), *revision.check(SQL)]
+problems = [
+    *sql_bodies.check(SQL),
+    *sql_bodies.check_line_lengths(SQL),
+    *python_boundary.check(PACKAGE, SQL),
+    *revision.check(SQL),
+]
 sys.exit("\n".join(problems) or None)

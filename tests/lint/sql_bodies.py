@@ -23,9 +23,6 @@ def check(sql):
     # A trigger's transition tables have no schema.
     allowed = {name for text in sources.values() for name in TRANSITION_TABLE.findall(text)}
     for file, text in sources.items():
-        for number, line in enumerate(text.splitlines(), 1):
-            if len(line) > MAX_LINE_LENGTH:
-                yield f"{file}: line {number} is over {MAX_LINE_LENGTH} characters long"
         try:
             statements = [raw.stmt for raw in parse_sql(text)]
         except ParseError as error:
@@ -34,6 +31,13 @@ def check(sql):
         for statement in statements:
             for problem in _problems(statement, allowed):
                 yield f"{file}: {_label(statement)}{problem}"
+
+
+def check_line_lengths(sql):
+    for file in sorted(sql.rglob("*.sql")):
+        for number, line in enumerate(file.read_text().splitlines(), 1):
+            if len(line) > MAX_LINE_LENGTH:
+                yield f"{file}: line {number} is over {MAX_LINE_LENGTH} characters long"
 
 
 def _problems(statement, allowed):

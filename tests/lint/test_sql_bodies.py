@@ -13,11 +13,6 @@ def problems(tmp_path):
     return problems
 
 
-def test_a_long_line_in_a_body_is_found(problems):
-    [problem] = problems(function(f"perform '{'x' * 100}';"))
-    assert problem.endswith("line 3 is over 100 characters long")
-
-
 def function(body, declarations="v_count integer;"):
     return f"""
         create function dbos.planted(p_job dbos.job, p_jobs dbos.job[]) returns setof dbos.job
@@ -91,3 +86,9 @@ def test_finds_bad_syntax(problems, source):
 )
 def test_accepts_sound_sql(problems, source):
     assert problems(source) == []
+
+
+def test_finds_a_long_line(tmp_path):
+    (tmp_path / "planted.sql").write_text(f"{'-' * 100}\n{'-' * 101}\n")
+    [problem] = sql_bodies.check_line_lengths(tmp_path)
+    assert problem.endswith("line 2 is over 100 characters long")
