@@ -63,7 +63,9 @@ def test_the_hot_path_does_not_read_the_backlog(db, worker, backlog):
         vacuum analyze dbos.workflow_status, dbos.workflow_input, dbos.workflow_output,
             dbos.operation_outputs, dbos.step_failures
     """)
-    work(db, worker)
+    # Left to itself, Postgres settles on a plan at the sixth use.
+    for _ in range(7):
+        work(db, worker)
 
     db.execute(f"""
         insert into dbos.workflow_status (
