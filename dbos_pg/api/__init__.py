@@ -1,0 +1,1 @@
+"""The app, the client, workflows and handles."""

@@ -1,0 +1,261 @@
+"""`DBOS`: an application's workflows and queues, and the worker that runs them."""
+
+import asyncio
+import dataclasses
+import secrets
+import threading
+from collections.abc import Iterable
+from contextlib import closing
+from types import ModuleType
+from typing import Any, Literal, Self, Unpack
+
+import psycopg
+
+from dbos_pg.api.launches import launched
+from dbos_pg.api.managing import Managing
+from dbos_pg.api.producing import Producing
+from dbos_pg.api.queues import QueueSettings, queue_arguments
+from dbos_pg.api.workflow import Workflow, workflow_decorator
+from dbos_pg.core.arguments import Duration, require_count, require_text, to_seconds
+from dbos_pg.db.calls import Call
+from dbos_pg.db.connection import Connection, connection_settings, open_connection
+from dbos_pg.db.database import explained
+from dbos_pg.db.engine import Engine
+from dbos_pg.db.installer import install, require_installed
+from dbos_pg.errors import (
+    InvalidArgument,
+    NotLaunched,
+    WorkerUnknown,
+    WorkflowConflict,
+    WrongInstance,
+)
+from dbos_pg.payloads import Formats
+from dbos_pg.worker.config import Config
+from dbos_pg.worker.context import Place, place, tag_log_records
+from dbos_pg.worker.definition import Definition, Key
+from dbos_pg.worker.worker import Worker
+
+
+class DBOS(Producing, Managing):
+    """An application. It connects to nothing until it is launched.
+
+    `max_threads` and `max_tasks` bound the sync and the async workflows that run at once. A frozen
+    or cut-off worker keeps its workflows for `lease`. Shutdown gives running steps
+    `shutdown_timeout` to be recorded.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        database_url: str | None = None,
+        *,
+        version: str | None = None,
+        executor_id: str | None = None,
+        migrate: bool = True,
+        queues: Iterable[str] | None = None,
+        max_threads: int = 32,
+        max_tasks: int = 500,
+        pool_size: int = 8,
+        lease: Duration = 20,
+        shutdown_timeout: Duration = 30,
+    ) -> None:
+        require_text(name=name, database_url=database_url, version=version, executor_id=executor_id)
+        self.name = name
+        self.workflow = workflow_decorator(self.register)
+        self._config = Config(
+            application=name,
+            version=version,
+            executor_id=executor_id,
+            queues=_queue_names(queues),
+            max_threads=require_count("max_threads", max_threads),
+            max_tasks=require_count("max_tasks", max_tasks),
+            pool_size=require_count("pool_size", pool_size),
+            lease=to_seconds("lease", lease),
+        )
+        self._database_url, self._migrate = database_url, migrate
+        self._shutdown_timeout = to_seconds("shutdown_timeout", shutdown_timeout)
+        self._formats = Formats()
+        self._definitions: dict[Key, Definition] = {}
+        # What each launch stores, by kind and name.
+        self._declarations: dict[tuple[str, str], Call] = {}
+        self._worker: Worker | None = None
+        self._lifecycle = threading.RLock()
+
+    def register(self, *workflows_or_modules: Workflow[..., Any, Any] | ModuleType) -> None:
+        """Serve workflows that were declared with `@dbos.workflow`, or all those in a module."""
+        for given in workflows_or_modules:
+            if isinstance(given, ModuleType):
+                self.register(
+                    *(each for each in vars(given).values() if isinstance(each, Workflow))
+                )
+            elif isinstance(given, Workflow):
+                self._register(given._definition)
+            else:
+                raise InvalidArgument(f"{given!r} is neither a module nor a @dbos.workflow")
+
+    def queue(
+        self,
+        name: str,
+        *,
+        on_conflict: Literal["if_latest_version", "always", "never"] = "if_latest_version",
+        **settings: Unpack[QueueSettings],
+    ) -> str:
+        """Declare a queue and return its name. It is stored at launch, or at once after it."""
+        require_text(name=name, on_conflict=on_conflict)
+        call = Call(
+            "register_queue",
+            name=name,
+            application=self.name,
+            version=self._config.version,
+            on_conflict=on_conflict,
+            **queue_arguments(settings),
+        )
+        self._declare("queue", name, call)
+        return name
+
+    def launch(
+        self, database_url: str | None = None, *, queues: Iterable[str] | None = None
+    ) -> None:
+        """Connect, bring the schema up to date, and start running workflows."""
+        self._launch(database_url, queues, None)
+
+    async def launch_async(
+        self, database_url: str | None = None, *, queues: Iterable[str] | None = None
+    ) -> None:
+        """Like `launch`, but async workflows run on the caller's event loop."""
+        await asyncio.to_thread(self._launch, database_url, queues, asyncio.get_running_loop())
+
+    def shutdown(self, timeout: Duration | None = None) -> None:
+        """Stop, once running steps are recorded. Unfinished workflows are left to other workers."""
+        grace = self._shutdown_timeout if timeout is None else to_seconds("timeout", timeout)
+        with self._lifecycle:
+            if (worker := self._worker) in launched:
+                self._dismantle(worker, grace)
+
+    async def shutdown_async(self, timeout: Duration | None = None) -> None:
+        """Like `shutdown`, without blocking the loop that steps may be running on."""
+        await asyncio.to_thread(self.shutdown, timeout)
+
+    def is_drained(self) -> bool:
+        """True when no unfinished workflow remains that this worker could run."""
+        call = Call("is_drained", worker_id=self._launched_worker().lease.worker_id)
+        try:
+            [(is_drained,)] = self._engine().database.call(call).perform()
+        except WorkerUnknown:
+            return False
+        return bool(is_drained)
+
+    def __enter__(self) -> Self:
+        self.launch()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.shutdown()
+
+    async def __aenter__(self) -> Self:
+        await self.launch_async()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.shutdown_async()
+
+    def _register(self, definition: Definition) -> None:
+        known = self._definitions.get(definition.key)
+        if known is definition:
+            return
+        if known is not None:
+            raise WorkflowConflict(
+                f"two workflows are named {definition.name!r}: one in {known.function.__module__} "
+                f"and one in {definition.function.__module__}. Give one of them name=..."
+            )
+        if self._worker in launched:
+            raise InvalidArgument(
+                f"{definition.name} must be registered before the app is launched"
+            )
+        self._formats.get(definition.serialization)
+        self._definitions[definition.key] = definition
+
+    def _declare(self, kind: str, name: str, call: Call) -> None:
+        with self._lifecycle:
+            if self._worker in launched:
+                self._engine().database.call(call).perform()
+            self._declarations[kind, name] = call
+
+    def _launch(
+        self,
+        database_url: str | None,
+        queues: Iterable[str] | None,
+        loop: asyncio.AbstractEventLoop | None,
+    ) -> None:
+        config = self._config
+        if queues is not None:
+            config = dataclasses.replace(config, queues=_queue_names(queues))
+        # The name lets other workers end this one's transactions if it freezes.
+        settings = connection_settings(
+            database_url or self._database_url, f"dbos_pg {secrets.token_hex(8)}"
+        )
+        with self._lifecycle:
+            if self._worker in launched:
+                return
+            with closing(open_connection(settings)) as connection:
+                (install if self._migrate else require_installed)(connection)
+                tag_log_records()
+                engine = Engine(settings, config.pool_size)
+                worker = Worker(config, dict(self._definitions), engine, self._formats, loop)
+                self._worker, launched[worker] = worker, self
+                try:
+                    self._store_declarations(worker, connection)
+                    worker.start()
+                except BaseException:
+                    self._dismantle(worker, 0)
+                    raise
+
+    def _store_declarations(self, worker: Worker, connection: Connection) -> None:
+        try:
+            # Together, so that a launch which is refused does not become the latest version.
+            with connection.transaction():
+                worker.lease.register(connection)
+                for _, call in sorted(self._declarations.items()):
+                    connection.rows(call.statement, call.parameters)
+        except psycopg.Error as error:
+            raise explained(error) from None
+
+    def _dismantle(self, worker: Worker, grace: float) -> None:
+        try:
+            worker.stop(grace)
+        finally:
+            del launched[worker]
+            self._worker = None
+            worker.engine.close()
+
+    def _launched_worker(self) -> Worker:
+        worker = self._worker
+        if worker is None:
+            raise NotLaunched(f"app {self.name!r} is not launched: use `with app:` or app.launch()")
+        if worker.engine.is_inherited:
+            raise NotLaunched(f"app {self.name!r} was launched before fork(): launch it again here")
+        return worker
+
+    def _engine(self) -> Engine:
+        self._place()
+        return self._launched_worker().engine
+
+    def _place(self) -> Place | None:
+        here = place.get()
+        if here is not None and launched.get(here.run.worker) is not self:
+            here.run.check()
+            raise WrongInstance(f"{here} does not belong to this instance of app {self.name!r}")
+        return here
+
+    def _application_for(self, workflow_name: str) -> str | None:
+        is_ours = any(name == workflow_name for name, _, _ in self._definitions)
+        return self.name if is_ours else None
+
+
+def _queue_names(queues: Iterable[str] | None) -> list[str] | None:
+    if queues is None:
+        return None
+    names = [queues] if isinstance(queues, str) else list(queues)
+    for name in names:
+        require_text(queues=name)
+    return names

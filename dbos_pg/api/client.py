@@ -1,0 +1,62 @@
+"""`Client`: for programs that have no workflow code."""
+
+import asyncio
+import threading
+from typing import Self
+
+from dbos_pg.api.managing import Managing
+from dbos_pg.api.producing import Producing
+from dbos_pg.core.arguments import require_count, require_text
+from dbos_pg.db.connection import connection_settings, open_connection
+from dbos_pg.db.engine import Engine
+from dbos_pg.payloads import Formats
+
+
+class Client(Producing, Managing):
+    """Enqueues, awaits and manages workflows. It starts no worker, and connects at first use."""
+
+    def __init__(
+        self, database_url: str | None = None, application: str | None = None, *, pool_size: int = 8
+    ) -> None:
+        require_text(database_url=database_url, application=application)
+        self.application = application
+        self._settings = connection_settings(database_url)
+        self._pool_size = require_count("pool_size", pool_size)
+        self._formats = Formats()
+        self._open_engine: Engine | None = None
+        self._lock = threading.Lock()
+
+    def close(self) -> None:
+        with self._lock:
+            engine, self._open_engine = self._open_engine, None
+        if engine is not None and not engine.is_inherited:
+            engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await asyncio.to_thread(self.close)
+
+    def _engine(self) -> Engine:
+        engine = self._open_engine
+        if engine is not None and not engine.is_inherited:
+            return engine
+        # The pool would only report a timeout, where this gives the cause.
+        open_connection(self._settings).close()
+        with self._lock:
+            if self._open_engine is None or self._open_engine is engine:
+                self._open_engine = Engine(self._settings, self._pool_size)
+            return self._open_engine
+
+    def _place(self) -> None:
+        return None
+
+    def _application_for(self, workflow_name: str) -> str | None:
+        return self.application

@@ -1,0 +1,60 @@
+"""The methods that start and find workflows by name and id."""
+
+from collections.abc import Mapping
+from typing import Any, Unpack
+
+from dbos_pg.api.gateway import Gateway
+from dbos_pg.api.handle import WorkflowHandle
+from dbos_pg.api.options import StartOptions, to_request
+from dbos_pg.api.starting import start_workflows
+from dbos_pg.core.arguments import require_text
+from dbos_pg.core.operations import Operation, mapped
+from dbos_pg.errors import InvalidArgument
+from dbos_pg.payloads import ANY, Hint
+from dbos_pg.steps.faces import faces
+
+
+class Producing(Gateway):
+    def _enqueue(
+        self,
+        workflow_name: str,
+        *args: Any,
+        named_args: Mapping[str, Any] | None = None,
+        class_name: str | None = None,
+        config_name: str | None = None,
+        application: str | None = None,
+        version: str | None = None,
+        serialization: str | None = None,
+        **options: Unpack[StartOptions],
+    ) -> Operation[WorkflowHandle[Any]]:
+        """Enqueue a workflow by name. With no `queue` it goes on one that has no limits."""
+        if not isinstance(workflow_name, str):
+            raise InvalidArgument(f"workflow_name must be a string, not {workflow_name!r}")
+        if named_args is not None and not isinstance(named_args, Mapping):
+            raise InvalidArgument("named_args must be a dict")
+        format = self._formats.get(serialization)
+        request = to_request(
+            options,
+            workflow_name=workflow_name,
+            class_name=class_name,
+            config_name=config_name,
+            application=self._application_for(workflow_name)
+            if application is None
+            else application,
+            version=version,
+            serialization=format.tag,
+        )
+        request["inputs"] = [format.dump_input(args, dict(named_args or {}))]
+        started = start_workflows(self, request, options.get("connection"))
+        return mapped(started, lambda ids: WorkflowHandle(self, ids[0], ANY))
+
+    def _retrieve_workflow(
+        self, workflow_id: str, *, type: Any = None
+    ) -> Operation[WorkflowHandle[Any]]:
+        """A handle on a workflow that exists. `type` is the type of its result."""
+        require_text(workflow_id=workflow_id)
+        handle: WorkflowHandle[Any] = WorkflowHandle(self, workflow_id, Hint.of(type))
+        return mapped(handle._status(), lambda status: handle)
+
+    enqueue, enqueue_async = faces(_enqueue)
+    retrieve_workflow, retrieve_workflow_async = faces(_retrieve_workflow)

@@ -1,0 +1,55 @@
+"""Starting workflows: here, on a queue, or in the caller's transaction."""
+
+import uuid
+from typing import Any
+
+from dbos_pg.api.gateway import Gateway
+from dbos_pg.core.operations import Operation
+from dbos_pg.db.borrowed import call_in_transaction
+from dbos_pg.db.calls import Call, to_json
+from dbos_pg.errors import InsideStep, InvalidArgument, WorkerUnknown
+from dbos_pg.worker.definition import Definition
+from dbos_pg.worker.run import Run
+from dbos_pg.worker.worker import Worker
+from dbos_pg.worker.writer import Item, Write
+
+
+def start_workflows(
+    gateway: Gateway,
+    request: Item,
+    connection: Any,
+    local: tuple[Worker, Definition] | None = None,
+) -> Operation[list[str]]:
+    """Gives the ids. `local` is the worker that should run a direct start if it has room."""
+    here = gateway._place()
+    name = request["workflow_name"]
+    if isinstance(here, Run):
+        raise InvalidArgument(f"{name} cannot be started from a workflow")
+    if here is not None and connection is None:
+        raise InsideStep(f"{name} cannot be started in {here}: start it from the workflow's body")
+    # Bringing the ids makes the call safe to repeat.
+    request["ids"] = [str(uuid.uuid4()) for _ in request["inputs"]]
+    if local is not None and connection is None and "queue_name" not in request:
+        return _start_directly(gateway, request, *local)
+    return _submit(gateway, request, connection)
+
+
+def _submit(gateway: Gateway, request: Item, connection: Any) -> Operation[list[str]]:
+    call = Call("submit_workflows", request=to_json(request))
+    if connection is None:
+        [(ids,)] = yield from gateway._call(call)
+    else:
+        [(ids,)] = yield from call_in_transaction(connection, call)
+    return list(ids)
+
+
+def _start_directly(
+    gateway: Gateway, request: Item, worker: Worker, definition: Definition
+) -> Operation[list[str]]:
+    write = Write("start_workflows", dict(request), len(request["inputs"][0]))
+    worker.start_here(definition, write.item, write)
+    try:
+        _, detail = yield worker.writer.submit(write, may_wait="workflow_id" in request)
+    except WorkerUnknown:
+        return (yield from _submit(gateway, request, None))
+    return list(detail["ids"])

@@ -1,0 +1,173 @@
+"""`@workflow`, and what a workflow function can do."""
+
+import functools
+import inspect
+from collections.abc import Callable, Coroutine
+from typing import Any, Generic, ParamSpec, Protocol, Self, TypedDict, TypeVar, Unpack, overload
+
+from dbos_pg.api.gateway import Gateway
+from dbos_pg.api.handle import WorkflowHandle
+from dbos_pg.api.launches import launched
+from dbos_pg.api.options import StartOptions, to_request
+from dbos_pg.api.starting import start_workflows
+from dbos_pg.core.operations import Operation, drive, mapped
+from dbos_pg.errors import InvalidArgument, NotLaunched, WrongInstance
+from dbos_pg.steps.faces import AsyncCall, refuse_in_async_workflow, refuse_in_sync_workflow
+from dbos_pg.worker.context import place
+from dbos_pg.worker.definition import Definition
+from dbos_pg.worker.worker import Worker
+
+P = ParamSpec("P")
+R = TypeVar("R")
+# What calling the workflow gives: its result, or a coroutine for it.
+C = TypeVar("C")
+
+
+class Workflow(Generic[P, R, C]):
+    """Call it to run it and wait, or `start` it in the background."""
+
+    __wrapped__: Callable[P, C]
+
+    def __init__(self, definition: Definition, options: StartOptions | None = None) -> None:
+        functools.update_wrapper(self, definition.function, updated=())
+        self._definition = definition
+        self._options: StartOptions = options or {}
+
+    def __repr__(self) -> str:
+        return f"<workflow {self._definition.name}>"
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        if "self" in list(inspect.signature(self.__wrapped__).parameters)[:1]:
+            raise InvalidArgument(
+                f"{name} needs an instance: use app.workflow(obj.{name}, config_name=...)"
+            )
+
+    def options(self, **options: Unpack[StartOptions]) -> Self:
+        """The same workflow, with these options for its starts."""
+        return type(self)(self._definition, {**self._options, **options})
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> C:
+        name = self._definition.name
+        if self._options.get("connection") is not None:
+            raise InvalidArgument(f"{name} cannot run before `connection` commits: use start()")
+        result: Any
+        if self._definition.is_async:
+            here = refuse_in_sync_workflow(name, f"call {name}.start(...).result()")
+            result = AsyncCall(name, self._call(args, kwargs), here)
+        else:
+            refuse_in_async_workflow(name, f"await {name}.start_async(...), then result_async(),")
+            result = drive(self._call(args, kwargs))
+        return result  # type: ignore[no-any-return]
+
+    def start(self, *args: P.args, **kwargs: P.kwargs) -> WorkflowHandle[R]:
+        """Start the workflow, and return once its row has been written."""
+        refuse_in_async_workflow("start", "await start_async(...)")
+        return drive(self._start(args, kwargs))
+
+    def start_async(
+        self, *args: P.args, **kwargs: P.kwargs
+    ) -> Coroutine[Any, Any, WorkflowHandle[R]]:
+        """Like `start`."""
+        here = refuse_in_sync_workflow("start_async", "call start(...)")
+        return AsyncCall(self._definition.name, self._start(args, kwargs), here)
+
+    def _start(self, args: Any, kwargs: Any) -> Operation[WorkflowHandle[R]]:
+        worker, app = self._home()
+        definition = self._definition
+        format = worker.formats.get(definition.serialization)
+        name, class_name, config_name = definition.key
+        is_direct = self._options.get("queue") is None
+        request = to_request(
+            self._options,
+            workflow_name=name,
+            class_name=class_name,
+            config_name=config_name,
+            application=worker.config.application,
+            # A queued row with no version goes to whichever is the latest by then.
+            version=worker.lease.version if is_direct else worker.config.version,
+            serialization=format.tag,
+        )
+        request["direct"] = is_direct
+        request["inputs"] = [format.dump_input(args, kwargs, definition.arguments)]
+        connection = self._options.get("connection")
+        started = start_workflows(app, request, connection, (worker, definition))
+        return mapped(started, lambda ids: WorkflowHandle(app, ids[0], definition.returns))
+
+    def _call(self, args: Any, kwargs: Any) -> Operation[R]:
+        started = self._start(args, kwargs)
+
+        def start_and_wait() -> Operation[R]:
+            handle = yield from started
+            return (yield from handle._result())
+
+        return start_and_wait()
+
+    def _home(self) -> tuple[Worker, Gateway]:
+        """The launched app that runs this workflow: the current workflow's, or else the newest."""
+        definition = self._definition
+        homes = {
+            worker: app
+            for worker, app in list(launched.items())
+            if worker.definitions.get(definition.key) is definition
+        }
+        if (here := place.get()) is not None:
+            here.run.check()
+            if here.run.worker not in homes:
+                raise WrongInstance(f"{definition.name} is not registered with the app of {here}")
+            return here.run.worker, homes[here.run.worker]
+        if not homes:
+            raise NotLaunched(
+                f"{definition.name} is not registered with an app that is launched in this process"
+            )
+        return homes.popitem()
+
+
+class WorkflowSettings(TypedDict, total=False):
+    name: str | None
+    class_name: str | None
+    config_name: str | None
+    max_recovery_attempts: int
+    serialization: str | None
+
+
+class Decorator(Protocol):
+    @overload
+    def __call__(
+        self, function: Callable[P, Coroutine[Any, Any, R]], /, **settings: Unpack[WorkflowSettings]
+    ) -> Workflow[P, R, Coroutine[Any, Any, R]]: ...
+    @overload
+    def __call__(
+        self, function: Callable[P, R], /, **settings: Unpack[WorkflowSettings]
+    ) -> Workflow[P, R, R]: ...
+    @overload
+    def __call__(self, **settings: Unpack[WorkflowSettings]) -> "Decorator": ...
+
+
+def workflow_decorator(on_declared: Callable[[Workflow[..., Any, Any]], None]) -> Decorator:
+    def workflow(
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        name: str | None = None,
+        class_name: str | None = None,
+        config_name: str | None = None,
+        max_recovery_attempts: int = 100,
+        serialization: str | None = None,
+    ) -> Any:
+        """Declare a workflow: a function that finishes, whatever happens to the process."""
+
+        def decorate(function: Callable[..., Any]) -> Workflow[..., Any, Any]:
+            declared: Workflow[..., Any, Any] = Workflow(
+                Definition(
+                    function, name, class_name, config_name, max_recovery_attempts, serialization
+                )
+            )
+            on_declared(declared)
+            return declared
+
+        return decorate if function is None else decorate(function)
+
+    return workflow
+
+
+workflow = workflow_decorator(lambda declared: None)

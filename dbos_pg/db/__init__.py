@@ -1,0 +1,1 @@
+"""Connections, and calls to the functions in sql/."""

@@ -1,0 +1,55 @@
+"""A call to one SQL function, and what its errors mean."""
+
+import json
+from collections.abc import Callable
+from functools import cache
+
+import psycopg
+
+from dbos_pg import errors
+from dbos_pg.db.connection import Connection
+
+to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+
+_REFUSALS: dict[str, Callable[[str], errors.DBOSError]] = {
+    "DB001": errors.WorkflowConflict,
+    "DB002": errors.WorkflowNotFound,
+    "DB003": errors.WorkerUnknown,
+    "0A000": errors.InvalidArgument,
+}
+
+
+class Call:
+    """Arguments that are None are left out, so that they take their defaults."""
+
+    def __init__(self, function: str, /, **arguments: object) -> None:
+        given = {name: value for name, value in arguments.items() if value is not None}
+        self.statement = _statement(function, tuple(given))
+        self.parameters = list(given.values())
+
+
+@cache
+def _statement(function: str, parameters: tuple[str, ...]) -> str:
+    return f"select * from dbos.{function}({', '.join(f'{name} => %s' for name in parameters)})"
+
+
+def as_refusal(error: psycopg.Error) -> errors.DBOSError | None:
+    """Our error for a refusal by one of our functions. None for any other failure."""
+    code, diagnostic = error.sqlstate or "", error.diag
+    message = diagnostic.message_primary or str(error)
+    if code == "23505":
+        return errors.QueueDeduplicated(message, diagnostic.message_detail)
+    # Classes 22 and 54 are bad data, and data past one of Postgres's own limits.
+    kind = errors.InvalidArgument if code.startswith(("22", "54")) else _REFUSALS.get(code)
+    if kind is None:
+        return None
+    refusal = kind(message)
+    if diagnostic.message_hint:
+        refusal.add_note(diagnostic.message_hint)
+    return refusal
+
+
+def is_outage(error: psycopg.Error, connection: Connection | psycopg.AsyncConnection) -> bool:
+    """True if the fault is the server's or the network's, so that a new connection may succeed."""
+    # Out of resources, shutting down, cancelled by an operator, or demoted to a standby.
+    return connection.closed or (error.sqlstate or "").startswith(("08", "53", "57", "25006"))

@@ -1,0 +1,90 @@
+"""Calls from users' threads and tasks, over a pool."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import psycopg
+from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
+
+from dbos_pg.core.threads import ThreadPool
+from dbos_pg.db.calls import Call, as_refusal, is_outage
+from dbos_pg.db.connection import Connection, Settings, unavailable
+from dbos_pg.errors import NotLaunched, SchemaError
+
+T = TypeVar("T")
+WAIT_FOR_CONNECTION_SECONDS = 10
+
+
+class Offload:
+    """Blocking work, which a task hands to a thread. A cancelled task does not stop it."""
+
+    def __init__(self, threads: ThreadPool, work: Callable[[], Any]) -> None:
+        self._threads = threads
+        self.perform = work
+
+    async def perform_async(self) -> Any:
+        return await self._threads.promise(self.perform).perform_async()
+
+
+class Database:
+    def __init__(self, settings: Settings, pool_size: int) -> None:
+        self._threads = ThreadPool("calls", pool_size)
+        self._pool = ConnectionPool(
+            connection_class=Connection,
+            kwargs=settings,
+            configure=Connection.configure,
+            min_size=0,
+            max_size=pool_size,
+            timeout=WAIT_FOR_CONNECTION_SECONDS,
+            # The pool's pauses between attempts double until this.
+            reconnect_timeout=2,
+            num_workers=1,
+            open=True,
+        )
+
+    def call(self, call: Call, **cursor: Any) -> Offload:
+        """An effect that gives the call's rows."""
+        return self.use(
+            lambda connection: connection.rows(call.statement, call.parameters, **cursor)
+        )
+
+    def use(self, action: Callable[[Connection], Any]) -> Offload:
+        """The action must be safe to repeat."""
+        return Offload(self._threads, lambda: self._use(action))
+
+    def close(self) -> None:
+        self._pool.close()
+        self._threads.close(timeout=1)
+
+    def _use(self, action: Callable[[Connection], T], *, may_retry: bool = True) -> T:
+        connection = self._borrow()
+        try:
+            return action(connection)
+        except psycopg.Error as error:
+            if not is_outage(error, connection):
+                raise explained(error) from None
+            connection.close()
+            if not may_retry:
+                raise unavailable(error) from None
+        finally:
+            self._pool.putconn(connection)
+        # After a restart every idle connection is dead, though the server is back.
+        self._pool.check()
+        return self._use(action, may_retry=False)
+
+    def _borrow(self) -> Connection:
+        # Each request makes the pool try the server anew, which one long wait would not.
+        for _ in range(WAIT_FOR_CONNECTION_SECONDS * 2):
+            try:
+                return self._pool.getconn(timeout=0.5)
+            except PoolTimeout:
+                continue
+            except PoolClosed:
+                raise NotLaunched("the app or client was closed") from None
+        raise unavailable(TimeoutError(f"no connection within {WAIT_FOR_CONNECTION_SECONDS} s"))
+
+
+def explained(error: psycopg.Error) -> Exception:
+    if isinstance(error, psycopg.errors.InvalidSchemaName):
+        return SchemaError("dbos_pg is not installed in this database. Run `dbos-pg migrate`.")
+    return as_refusal(error) or error

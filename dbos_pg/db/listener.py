@@ -1,0 +1,113 @@
+"""Hears notifications. They are hints: everything that they announce is also polled for."""
+
+import logging
+import selectors
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from psycopg import sql
+
+from dbos_pg.core.threads import Repeater
+from dbos_pg.db.calls import Call
+from dbos_pg.db.connection import Connection, Settings
+from dbos_pg.db.link import Link
+
+logger = logging.getLogger("dbos_pg")
+
+WORK = "dbos_pg_work"
+RESULTS = "dbos_pg_results"
+CONTROL = "dbos_pg_control"
+PING_SECONDS = 10
+
+
+class Listener:
+    """Connects at the first subscription. Subscribers hear "" when they may have missed some."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.is_deaf = False
+        self._link = Link("listener", settings, PING_SECONDS, self._start_afresh)
+        self._subscribers: dict[str, Callable[[str], None]] = {}
+        self._wanted: set[str] = set()
+        self._listening: set[str] = set()
+        self._announced: set[str] = set()
+        self._lock = threading.Lock()
+        self._bell, self._bell_pull = socket.socketpair()
+        self._bell_pull.setblocking(False)
+        self._thread = Repeater("listener", self._listen)
+
+    def subscribe(self, channel: str, callback: Callable[[str], None]) -> None:
+        with self._lock:
+            if channel in self._subscribers:
+                return
+            self._subscribers[channel] = callback
+            if len(self._subscribers) == 1:
+                self._thread.start()
+        self._ring()
+
+    def set_wanted(self, channel: str, is_wanted: bool) -> None:
+        """Our own channels are silent unless some listener wants them."""
+        if (channel in self._wanted) != is_wanted:
+            with self._lock:
+                self._wanted = self._wanted | {channel} if is_wanted else self._wanted - {channel}
+            self._ring()
+
+    def close(self) -> None:
+        self._thread.stop(timeout=0)
+        self._ring()
+        self._link.close()
+        self._thread.stop()
+        self._bell.close()
+        self._bell_pull.close()
+
+    def _ring(self) -> None:
+        # A full bell is ringing already, and a closed one has nobody to wake.
+        with suppress(OSError):
+            self._bell_pull.send(b".")
+
+    def _start_afresh(self, connection: Connection) -> None:
+        self._listening, self._announced = set(), set()
+        self.is_deaf = connection.is_pooled
+
+    def _listen(self) -> float | None:
+        self._link.use(self._hear)
+        if self.is_deaf:
+            logger.info("a connection pooler cannot pass notifications on, so dbos_pg will poll")
+            self._link.close()
+            return None
+        return 0
+
+    def _hear(self, connection: Connection) -> list[Any]:
+        if self.is_deaf:
+            return []
+        self._catch_up(connection)
+        self._deliver(connection)
+        with selectors.DefaultSelector() as selector:
+            selector.register(connection.fileno(), selectors.EVENT_READ)
+            selector.register(self._bell, selectors.EVENT_READ)
+            ready = [key.fileobj for key, _ in selector.select(PING_SECONDS)]
+        if self._bell in ready:
+            self._bell.recv(4096)
+        elif not ready:
+            connection.execute("select")
+        self._deliver(connection)
+        return []
+
+    def _deliver(self, connection: Connection) -> None:
+        for notification in list(connection.notifies(timeout=0)):
+            self._subscribers[notification.channel](notification.payload)
+
+    def _catch_up(self, connection: Connection) -> None:
+        with self._lock:
+            channels, wanted = set(self._subscribers), self._wanted
+        for channel in channels - self._listening:
+            connection.execute(sql.SQL("listen {}").format(sql.Identifier(channel)))
+        for channel in wanted ^ self._announced:
+            call = Call("want_wakeups", channel=channel, wanted=channel in wanted)
+            connection.rows(call.statement, call.parameters)
+        fresh = (channels - self._listening) | (wanted - self._announced)
+        self._listening, self._announced = channels, wanted
+        for channel in fresh & channels:
+            self._subscribers[channel]("")

@@ -1,0 +1,1 @@
+"""Durable calls: what a body does, recorded once and replayed ever after."""

@@ -1,0 +1,88 @@
+"""One attempt of a step's body."""
+
+import asyncio
+import contextvars
+import inspect
+from typing import Any, NamedTuple
+
+from dbos_pg.core.loops import call_on_loop
+from dbos_pg.worker.body import Invoke
+from dbos_pg.worker.context import place
+from dbos_pg.worker.run import Run
+
+
+class StepStatus(NamedTuple):
+    step_id: int
+    attempt: int
+    max_attempts: int
+
+
+class InThread(Invoke):
+    """Calls a plain `def`, which a task hands to a thread."""
+
+    async def perform_async(self) -> Any:
+        here = place.get()
+        if here is None:
+            result = await asyncio.to_thread(self.perform)
+        else:
+            context = contextvars.copy_context()
+
+            def call() -> Any:
+                here.run.check()
+                return context.run(self.perform)
+
+            result = await here.run.worker.step_threads.promise(call).perform_async()
+        # A lambda around a coroutine function is a `def` too.
+        return await result if inspect.isawaitable(result) else result
+
+
+class StepAttempt:
+    """The effect of running the body, and the place of the code inside it."""
+
+    def __init__(self, run: Run, name: str, status: StepStatus, body: Invoke) -> None:
+        self.run, self.name, self.status, self._body = run, name, status, body
+        self._task: asyncio.Task[Any] | None = None
+
+    def __str__(self) -> str:
+        return f"step {self.status.step_id} ({self.name!r}) of {self.run}"
+
+    def perform(self) -> Any:
+        outer = self._enter()
+        try:
+            self.run.check()
+            return self._body.perform()
+        except (SystemExit, KeyboardInterrupt) as error:
+            self.run.crash(error)
+            self.run.stop_body()
+        finally:
+            self._leave(outer)
+
+    async def perform_async(self) -> Any:
+        outer = self._enter()
+        self._task = asyncio.current_task()
+        try:
+            self.run.check()
+            return await self._body.perform_async()
+        except SystemExit as error:
+            # Left to asyncio, it would end the whole loop.
+            self.run.crash(error)
+            self.run.stop_body()
+        finally:
+            self._task = None
+            self._leave(outer)
+
+    def abandon(self) -> None:
+        if (task := self._task) is not None:
+            call_on_loop(task.get_loop(), self._cancel)
+
+    def _cancel(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
+
+    def _enter(self) -> contextvars.Token[Any]:
+        self.run.attempts.add(self)
+        return place.set(self)
+
+    def _leave(self, outer: contextvars.Token[Any]) -> None:
+        self.run.attempts.discard(self)
+        place.reset(outer)

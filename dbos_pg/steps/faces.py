@@ -1,0 +1,89 @@
+"""Gives each operation its two faces: one that blocks, and one to await.
+
+A builder is a plain function that numbers a call and returns its operation. Both faces run the
+builder where the call is written.
+"""
+
+import functools
+from collections.abc import Callable, Coroutine, Generator
+from typing import Any, ParamSpec, TypeVar
+
+from dbos_pg.core.operations import Operation, drive, drive_async
+from dbos_pg.errors import InvalidArgument, StepBuiltElsewhere
+from dbos_pg.worker.context import Place, place
+from dbos_pg.worker.run import Run
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class AsyncCall(Coroutine[Any, Any, T]):
+    """Belongs to the place that built it. If it is never awaited, it does nothing."""
+
+    __slots__ = ("_coroutine", "_place", "name", "operation")
+
+    def __init__(self, name: str, operation: Operation[T], built_in: Place | None) -> None:
+        self.name, self.operation, self._place = name, operation, built_in
+        self._coroutine: Coroutine[Any, Any, T] | None = None
+
+    def __await__(self) -> Generator[Any, None, T]:
+        return self._started().__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._started().send(value)
+
+    def throw(self, *error: Any) -> Any:
+        if self._coroutine is None:
+            self._coroutine = drive_async(self.operation)
+        return self._coroutine.throw(*error)
+
+    def close(self) -> None:
+        (self._coroutine or self.operation).close()
+
+    def _started(self) -> Coroutine[Any, Any, T]:
+        if self._coroutine is None:
+            if (here := place.get()) is not self._place:
+                raise StepBuiltElsewhere(
+                    f"{self.name} was built {_describe(self._place)}, and awaited {_describe(here)}"
+                )
+            self._coroutine = drive_async(self.operation)
+        return self._coroutine
+
+
+def faces(
+    build: Callable[P, Operation[T]],
+) -> tuple[Callable[P, T], Callable[P, Coroutine[Any, Any, T]]]:
+    """For a builder called `_send`, gives `send` and `send_async`."""
+    name = build.__name__.lstrip("_")
+
+    @functools.wraps(build)
+    def blocking(*args: P.args, **kwargs: P.kwargs) -> T:
+        refuse_in_async_workflow(name, f"await {name}_async(...)")
+        return drive(build(*args, **kwargs))
+
+    @functools.wraps(build)
+    def awaitable(*args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
+        here = refuse_in_sync_workflow(f"{name}_async", f"call {name}(...)")
+        return AsyncCall(name, build(*args, **kwargs), here)
+
+    blocking.__name__, awaitable.__name__ = name, f"{name}_async"
+    return blocking, awaitable
+
+
+def refuse_in_async_workflow(name: str, fix: str) -> Place | None:
+    here = place.get()
+    if isinstance(here, Run) and here.is_async:
+        here.check_builder(name)
+        raise InvalidArgument(f"{name} blocks, and the workflow is async: {fix} instead")
+    return here
+
+
+def refuse_in_sync_workflow(name: str, fix: str) -> Place | None:
+    here = place.get()
+    if isinstance(here, Run) and not here.is_async:
+        raise InvalidArgument(f"{name} is async, and the workflow is not: {fix} instead")
+    return here
+
+
+def _describe(where: Place | None) -> str:
+    return "outside any workflow" if where is None else f"in {where}"

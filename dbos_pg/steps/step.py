@@ -1,0 +1,200 @@
+"""Steps: `@step` and `run_step`."""
+
+import functools
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
+
+from dbos_pg.core.arguments import Duration, require_count, require_text, to_seconds
+from dbos_pg.core.operations import Operation, drive, just
+from dbos_pg.core.promise import Promise
+from dbos_pg.errors import InvalidArgument
+from dbos_pg.payloads import Hint
+from dbos_pg.steps.attempt import InThread, StepAttempt, StepStatus
+from dbos_pg.steps.faces import AsyncCall, refuse_in_async_workflow, refuse_in_sync_workflow
+from dbos_pg.steps.policy import ONCE, Policy
+from dbos_pg.steps.records import replay_step
+from dbos_pg.worker.body import Invoke
+from dbos_pg.worker.context import Place
+from dbos_pg.worker.definition import is_async_function, name_of
+from dbos_pg.worker.run import Run
+from dbos_pg.worker.writer import Item
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Step(NamedTuple):
+    name: str
+    function: Callable[..., Any]
+    is_async: bool
+    returns: Hint
+    policy: Policy
+
+
+@overload
+def step(function: Callable[P, R], /) -> Callable[P, R]: ...
+@overload
+def step(
+    *,
+    name: str | None = None,
+    max_attempts: int = 1,
+    retry_interval: Duration = 1,
+    backoff: float = 2,
+    max_retry_interval: Duration | None = None,
+    should_retry: Callable[[Exception], bool] | None = None,
+) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+def step(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    max_attempts: int = 1,
+    retry_interval: Duration = 1,
+    backoff: float = 2,
+    max_retry_interval: Duration | None = None,
+    should_retry: Callable[[Exception], bool] | None = None,
+) -> Any:
+    """Make a function a step: in a workflow its outcome is recorded, and it never runs again.
+
+    After a failure it is tried again `retry_interval` later, then `backoff` times as long, up to
+    `max_retry_interval` (an hour, unless `retry_interval` is longer).
+    """
+    first_pause = to_seconds("retry_interval", retry_interval)
+    policy = Policy(
+        require_count("max_attempts", max_attempts),
+        first_pause,
+        backoff,
+        max(first_pause, 3600)
+        if max_retry_interval is None
+        else to_seconds("max_retry_interval", max_retry_interval),
+        should_retry,
+    )
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        declared = declare(name, function, policy)
+        return functools.wraps(function)(
+            _async_face(declared) if declared.is_async else _face(declared)
+        )
+
+    return decorate if function is None else decorate(function)
+
+
+def run_step(name: str, function: Callable[..., R], /, *args: Any, type: Any = None) -> R:
+    """Run any function as a step. `type` stands in for its return annotation."""
+    here = refuse_in_async_workflow("run_step", "await run_step_async(...)")
+    declared = declare(name, function, ONCE, type)
+    if declared.is_async:
+        raise InvalidArgument(f"{name} is async: await run_step_async(...) in an async workflow")
+    result: R = drive(_build(here, declared, args, {}))
+    return result
+
+
+@overload
+def run_step_async(
+    name: str, function: Callable[..., Awaitable[R]], /, *args: Any, type: Any = None
+) -> Coroutine[Any, Any, R]: ...
+@overload
+def run_step_async(
+    name: str, function: Callable[..., R], /, *args: Any, type: Any = None
+) -> Coroutine[Any, Any, R]: ...
+def run_step_async(
+    name: str, function: Callable[..., Any], /, *args: Any, type: Any = None
+) -> Coroutine[Any, Any, Any]:
+    """Like `run_step`. A plain `def` runs in a thread."""
+    here = refuse_in_sync_workflow("run_step_async", "call run_step(...)")
+    return AsyncCall(name, _build(here, declare(name, function, ONCE, type), args, {}), here)
+
+
+def declare(
+    name: str | None, function: Callable[..., Any], policy: Policy, type: Any = None
+) -> Step:
+    require_text(name=name)
+    name = name_of(function, name)
+    if not name.strip():
+        raise InvalidArgument("a step's name must not be empty or blank")
+    if len(name.encode()) > 512:
+        raise InvalidArgument(f"a step's name is {len(name.encode())} bytes long; the limit is 512")
+    if name.startswith("DBOS."):
+        raise InvalidArgument(
+            f"the step name {name!r} is reserved, as are all that start with DBOS."
+        )
+    is_async = is_async_function(function)
+    returns = Hint.returned_by(function) if type is None else Hint.of(type)
+    return Step(name, function, is_async, returns, policy)
+
+
+def _face(declared: Step) -> Callable[..., Any]:
+    fix = f"make it async, or await run_step_async({declared.name!r}, ...) to run it in a thread"
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        here = refuse_in_async_workflow(declared.name, fix)
+        if isinstance(here, Run):
+            return drive(_build(here, declared, args, kwargs))
+        return declared.function(*args, **kwargs)
+
+    return call
+
+
+def _async_face(declared: Step) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        here = refuse_in_sync_workflow(declared.name, "make both async, or both plain functions,")
+        return AsyncCall(declared.name, _build(here, declared, args, kwargs), here)
+
+    return call
+
+
+def _build(here: Place | None, declared: Step, args: Any, kwargs: Any) -> Operation[Any]:
+    body = (Invoke if declared.is_async else InThread)(declared.function, args, kwargs)
+    if not isinstance(here, Run):
+        return just(body)
+    declared.returns.resolve()
+    return here.durable(_run(here, here.take_step_id(declared.name, "step"), declared, body))
+
+
+def _run(run: Run, step_id: int, declared: Step, body: Invoke) -> Operation[Any]:
+    recorded = run.history.pop(step_id, None)
+    if recorded is not None and recorded.failures is None:
+        return replay_step(run, recorded, declared.returns)
+
+    item: Item = {"step_id": step_id, "name": declared.name}
+    failures = recorded.failures or 0 if recorded else 0
+    if failures:
+        yield from _back_off(run, {**item, "attempt": failures, "retry_in_ms": 0})
+    started = time.monotonic()
+    policy, value = declared.policy, None
+    while True:
+        status = StepStatus(step_id, failures + 1, policy.max_attempts)
+        try:
+            try:
+                result = yield StepAttempt(run, declared.name, status, body)
+            except Exception as error:
+                if not policy.retries(status.attempt, error):
+                    raise
+                failure = {**item, "attempt": status.attempt, "error": run.format.dump_error(error)}
+            else:
+                item["output"], value = run.format.round_trip(result, declared.returns)
+                break
+        except Exception as error:
+            item["error"] = run.format.dump_error(error)
+            break
+        failures += 1
+        yield from _back_off(run, {**failure, "retry_in_ms": policy.pause_ms(failures)})
+
+    item["serialization"] = run.format.tag
+    item["elapsed_ms"] = round((time.monotonic() - started) * 1000)
+    if failures:
+        item["attempts"] = failures + 1
+    yield from run.record("checkpoint_steps", item, len(item.get("output") or item["error"]))
+    if "error" in item:
+        raise run.format.load_error(item["error"])
+    return value
+
+
+def _back_off(run: Run, failure: Item) -> Operation[None]:
+    while True:
+        verdict, detail = yield from run.record("fail_attempts", failure)
+        if verdict == "done":
+            break
+        yield from run.wait(Promise(), detail["wake_in_ms"] / 1000)
+    yield from run.pause_if_draining()

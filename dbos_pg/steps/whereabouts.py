@@ -1,0 +1,39 @@
+"""What code can ask about the workflow and the step that it runs in."""
+
+import uuid
+
+from dbos_pg.steps.attempt import StepAttempt, StepStatus
+from dbos_pg.worker.context import place
+
+# Changing this would change the keys of steps that are in flight across an upgrade.
+_KEY_NAMESPACE = uuid.UUID("6f1c0c0e-5b7a-4f0b-9d55-2f6a7b1de3a4")
+
+
+def workflow_id() -> str | None:
+    """The id of the current workflow, or None outside one."""
+    here = place.get()
+    return None if here is None else here.run.workflow_id
+
+
+def step_status() -> StepStatus | None:
+    """The current step's id, attempt and `max_attempts`, or None outside a step."""
+    here = place.get()
+    return here.status if isinstance(here, StepAttempt) else None
+
+
+def step_id() -> int | None:
+    """The id of the current step, or None outside one."""
+    status = step_status()
+    return None if status is None else status.step_id
+
+
+def idempotency_key() -> str:
+    """A UUID for an outside service, the same each time that this step of this workflow runs.
+
+    In a workflow's body it stands for the position between two calls. Outside it is fresh.
+    """
+    here = place.get()
+    if here is None:
+        return str(uuid.uuid4())
+    position = step_id() if isinstance(here, StepAttempt) else f"before {here.run.next_step_id}"
+    return str(uuid.uuid5(_KEY_NAMESPACE, f"{position}:{here.run.workflow_id}"))

@@ -1,0 +1,1 @@
+"""The worker: it claims workflows, runs their bodies and writes what they do."""

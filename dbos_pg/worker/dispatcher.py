@@ -1,0 +1,100 @@
+"""Claims as many workflows as there are free slots, in one call for all queues."""
+
+from typing import TYPE_CHECKING
+
+from dbos_pg.core.loops import waking_loops_once
+from dbos_pg.core.threads import Repeater
+from dbos_pg.db.calls import Call
+from dbos_pg.db.link import Link
+from dbos_pg.db.listener import WORK
+from dbos_pg.errors import WorkerUnknown
+from dbos_pg.worker.history import index_history
+from dbos_pg.worker.slots import Slots
+
+if TYPE_CHECKING:
+    from dbos_pg.worker.worker import Worker
+
+# After any sign of work the polls start this far apart and slow down. They find rows that were
+# locked, or whose writers did not know that we had gone idle.
+FIRST_PAUSE_SECONDS = 0.004
+# Work is flowing when claims are this large. Polls then find it, and producers need not notify.
+FLOWING_CLAIM = 8
+IDLE_PAUSE_SECONDS = 0.016
+
+
+class Dispatcher:
+    def __init__(self, worker: "Worker") -> None:
+        self._worker = worker
+        self._link = Link("claim", worker.engine.settings, worker.config.patience)
+        self._thread = Repeater("dispatcher", self._dispatch)
+        self._pause = FIRST_PAUSE_SECONDS
+        self._kinds = {worker.slots_for(each) for each in worker.definitions.values()}
+        # The slots that were the limit of the last claim.
+        self._outrun: set[Slots] = set()
+
+    def start(self) -> None:
+        if self._kinds:
+            self._worker.engine.listener.subscribe(WORK, lambda payload: self.poke())
+            self._thread.start()
+
+    def poke(self) -> None:
+        self._pause = FIRST_PAUSE_SECONDS
+        self._thread.poke()
+
+    def on_vacancy(self, slots: Slots) -> None:
+        if slots in self._outrun:
+            self._thread.poke()
+
+    def stop(self) -> None:
+        self._thread.stop(timeout=0)
+        self._link.close()
+        self._thread.stop(timeout=1)
+        self._worker.engine.listener.set_wanted(WORK, False)
+
+    def _dispatch(self) -> float | None:
+        worker = self._worker
+        self._outrun = self._kinds
+        room = {slots: slots.free for slots in self._kinds}
+        asked = sum(room.values())
+        if asked == 0:
+            worker.engine.listener.set_wanted(WORK, False)
+            return None
+        try:
+            advice_ms = self._claim(room)
+        except WorkerUnknown:
+            worker.lease.check_now()
+            return 0.1
+        self._outrun = {slots for slots, left in room.items() if left == 0}
+
+        claimed = asked - sum(room.values())
+        self._pause = FIRST_PAUSE_SECONDS if claimed else min(self._pause * 2, 60)
+        if claimed >= FLOWING_CLAIM or self._pause >= IDLE_PAUSE_SECONDS:
+            worker.engine.listener.set_wanted(WORK, not claimed)
+        return min(self._pause, advice_ms / 1000)
+
+    def _claim(self, room: dict[Slots, int]) -> int:
+        """Start what is claimed, counting it off `room`. Gives the ms to the next claim."""
+        worker = self._worker
+        claim = worker.holdings.open_claim()
+        try:
+            *rows, advice = self._link.call(
+                Call(
+                    "claim_workflows",
+                    worker_id=worker.lease.worker_id,
+                    claim_id=str(claim),
+                    sync_slots=room.get(worker.threads, 0),
+                    async_slots=room.get(worker.tasks, 0),
+                    with_advice=True,
+                )
+            )
+            with waking_loops_once():
+                for workflow_id, token, *key, tag, input, deadline_in_ms, history, _ in rows:
+                    definition = worker.definitions[tuple(key)]
+                    slots = worker.slots_for(definition)
+                    slots.take(overbook=True)
+                    room[slots] -= 1
+                    run = worker.admit(definition, workflow_id, token, index_history(history))
+                    worker.start_body(run, tag, input, deadline_in_ms)
+        finally:
+            worker.holdings.close_claim(claim)
+        return int(advice[-1])

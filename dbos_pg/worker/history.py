@@ -1,0 +1,30 @@
+"""What earlier runs of a workflow recorded."""
+
+from typing import Any, NamedTuple
+
+
+class Recorded(NamedTuple):
+    step_id: int
+    name: str
+    # None where an official client copied the step into a fork.
+    kind: str | None
+    output: str | None
+    error: str | None
+    serialization: str | None
+    child_id: str | None
+    # Set if the step has no outcome yet, only this many failed attempts.
+    failures: int | None = None
+
+
+def index_history(entries: list[dict[str, Any]] | None) -> dict[int, Recorded]:
+    history: dict[int, Recorded] = {}
+    for entry in entries or ():
+        recorded = to_recorded(entry)
+        if recorded.failures is None or recorded.step_id not in history:
+            history[recorded.step_id] = recorded
+    return history
+
+
+def to_recorded(entry: dict[str, Any]) -> Recorded:
+    """Ignores keys that a newer schema adds."""
+    return Recorded._make(map(entry.get, Recorded._fields))

@@ -1,0 +1,251 @@
+"""One claim of one workflow: one way in (replay) and one way out (`Run.end`)."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
+
+from dbos_pg.core.arguments import storable
+from dbos_pg.core.loops import call_on_loop
+from dbos_pg.core.operations import Operation
+from dbos_pg.core.promise import Promise
+from dbos_pg.core.timers import Timer
+from dbos_pg.errors import DBOSError, NotLaunched, StepBuiltElsewhere, WorkerUnknown
+from dbos_pg.payloads import Format
+from dbos_pg.worker.definition import Definition
+from dbos_pg.worker.history import Recorded
+from dbos_pg.worker.writer import Answer, Item, Write
+
+if TYPE_CHECKING:
+    from dbos_pg.worker.worker import Worker
+
+T = TypeVar("T")
+logger = logging.getLogger("dbos_pg")
+
+MISMATCH_REASON = "its code has changed"
+
+
+class RunEnded(asyncio.CancelledError):
+    """Stops a body. A CancelledError, so that tasks which it passes through end quietly."""
+
+
+class Attempt(Protocol):
+    """A step's body while it runs."""
+
+    def abandon(self) -> None: ...
+
+
+class Run:
+    # Set by whoever runs the body.
+    format: Format
+
+    def __init__(
+        self,
+        worker: "Worker",
+        definition: Definition,
+        workflow_id: str,
+        token: str,
+        history: dict[int, Recorded],
+    ) -> None:
+        self.worker, self.definition = worker, definition
+        self.workflow_id, self.token, self.history = workflow_id, token, history
+        self.is_async = definition.is_async
+        self.next_step_id = 0
+        self.has_ended = False
+        self.attempts: set[Attempt] = set()
+        self.deadline: Timer | None = None
+        self._task: asyncio.Task[Any] | None = None
+        self._thread_id: int | None = None
+        self._lock = threading.Lock()
+        self._calls_in_flight = 0
+        self._waits: set[Promise[Any]] = set()
+        self._is_draining = False
+        self._body_knows_of_end = False
+
+    def __str__(self) -> str:
+        return f"workflow {self.workflow_id!r} (run {self.token})"
+
+    @property
+    def run(self) -> "Run":
+        return self
+
+    def enter_body(self) -> None:
+        self._thread_id = threading.get_ident()
+        self._task = asyncio.current_task() if self.is_async else None
+        self.check()
+
+    def leave_body(self) -> None:
+        self._task = None
+
+    def check(self) -> None:
+        if self.has_ended:
+            self.stop_body()
+
+    def stop_body(self) -> NoReturn:
+        self._body_knows_of_end = True
+        raise RunEnded(f"{self} has ended")
+
+    def check_builder(self, name: str) -> None:
+        """Only the body's own call stack may number calls, since no other's order is fixed."""
+        self.check()
+        if threading.get_ident() != self._thread_id or (
+            self.is_async and asyncio.current_task() is not self._task
+        ):
+            raise StepBuiltElsewhere(
+                f"{name} was called in a task or thread spawned by {self}, where the order of "
+                "calls depends on timing. Make that coroutine or function a child workflow."
+            )
+
+    def take_step_id(self, name: str, kind: str) -> int:
+        """Number a call, and park the workflow if the record has another call there."""
+        self.check_builder(name)
+        step_id = self.next_step_id
+        self.next_step_id += 1
+        recorded = self.history.get(step_id)
+        if recorded is not None and (recorded.name, recorded.kind or kind) != (name, kind):
+            self.park(
+                f"{MISMATCH_REASON}: step {step_id} was recorded as {recorded.name!r} "
+                f"({recorded.kind or 'step'}), and is now {name!r} ({kind})"
+            )
+        return step_id
+
+    def durable(self, operation: Operation[T]) -> Operation[T]:
+        """Wraps each durable call, so that the run knows when it only waits."""
+        with self._lock:
+            self._calls_in_flight += 1
+        try:
+            yield from self.pause_if_draining()
+            return (yield from operation)
+        except asyncio.CancelledError:
+            self.check()
+            raise
+        finally:
+            with self._lock:
+                self._calls_in_flight -= 1
+            if self._waits:
+                self._on_idle()
+
+    def pause_if_draining(self) -> Operation[None]:
+        self.check()
+        # It waits rather than raises, so that steps beside it are still recorded.
+        while self._is_draining:
+            yield from self.wait(Promise(), None)
+
+    def write(
+        self, function: str, item: Item, size: int = 0, *, may_wait: bool = False
+    ) -> Operation[Answer]:
+        """Gives `done` or `waiting`, or raises SQL's refusal. Anything else ends the run."""
+        self.check()
+        write = self.worker.writer.submit(self._own(function, item, size), may_wait=may_wait)
+        try:
+            answer: Answer = yield write
+        except (NotLaunched, WorkerUnknown):
+            answer = ("fenced", None)
+        except DBOSError:
+            raise
+        except Exception as error:
+            self.crash(error)
+        if not self.has_ended and answer[0] == "fenced":
+            self.lose()
+        self.check()
+        return answer
+
+    def record(self, function: str, item: Item, size: int = 0) -> Operation[Answer]:
+        """A write that SQL has no cause to refuse, so that a refusal is a failure of ours."""
+        try:
+            return (yield from self.write(function, item, size))
+        except DBOSError as error:
+            self.crash(error)
+            self.stop_body()
+
+    def wait(self, promise: Promise[Any], seconds: float | None) -> Operation[None]:
+        with self._lock:
+            self._waits.add(promise)
+        try:
+            self._on_idle()
+            self.check()
+            yield promise.within(seconds)
+        finally:
+            with self._lock:
+                self._waits.discard(promise)
+        self.check()
+
+    def drain(self) -> None:
+        """Let steps that are running be recorded, and then hand the workflow over."""
+        self._is_draining = True
+        self._on_idle()
+
+    def finish(self, output: str | None, error: str | None) -> None:
+        size = len(output or error or "")
+        self.end(self._own("finish_workflows", {"output": output, "error": error}, size))
+
+    def hand_over(self) -> None:
+        if self._release("handed_over"):
+            logger.info("workflow %r is left for another worker", self.workflow_id)
+
+    def park(self, reason: str) -> NoReturn:
+        if self._release("parked", storable(reason)):
+            logger.error("workflow %r is parked: %s", self.workflow_id, reason)
+        self.stop_body()
+
+    def crash(self, error: BaseException) -> None:
+        if self._release("crashed"):
+            logger.error(
+                "workflow %r stopped, and will be recovered", self.workflow_id, exc_info=error
+            )
+
+    def lose(self) -> None:
+        if self.end(None):
+            logger.info("workflow %r was cancelled or taken over", self.workflow_id)
+
+    def expire(self) -> None:
+        if self._release("expired"):
+            logger.info("workflow %r passed its deadline", self.workflow_id)
+        self.abandon()
+
+    def abandon(self) -> None:
+        """Stop at once, without waiting for running steps."""
+        self.end(None)
+        for attempt in list(self.attempts):
+            attempt.abandon()
+        self._on_loop(self._cancel_task)
+
+    def end(self, last_write: Write | None) -> bool:
+        """The one way out. False if the run had ended already."""
+        with self._lock:
+            if self.has_ended:
+                return False
+            self.has_ended = True
+            waits = list(self._waits)
+        if self.deadline is not None:
+            self.deadline.cancel()
+        self.worker.let_go(self, last_write)
+        if not self.attempts:
+            self._on_loop(self._cancel_task)
+        for promise in waits:
+            promise.resolve(True)
+        return True
+
+    def _on_idle(self) -> None:
+        with self._lock:
+            is_idle = self._calls_in_flight == len(self._waits) > 0
+        if is_idle and self._is_draining:
+            self.hand_over()
+
+    def _release(self, cause: str, reason: str | None = None) -> bool:
+        return self.end(self._own("release_workflows", {"cause": cause, "reason": reason}))
+
+    def _own(self, function: str, item: Item, size: int = 0) -> Write:
+        item["workflow_id"], item["token"] = self.workflow_id, self.token
+        return Write(function, item, size)
+
+    def _on_loop(self, callback: Callable[[], None]) -> None:
+        if (task := self._task) is not None:
+            call_on_loop(task.get_loop(), callback)
+
+    def _cancel_task(self) -> None:
+        # A body that is already unwinding is left to finish its `finally` blocks.
+        if self._task is not None and not self._body_knows_of_end:
+            self._body_knows_of_end = True
+            self._task.cancel()

@@ -1,0 +1,95 @@
+"""The bounded places where bodies run: threads for sync ones, tasks for async ones."""
+
+import asyncio
+import contextvars
+import threading
+from collections import deque
+from collections.abc import Callable
+
+from dbos_pg.core.loops import BackgroundLoop, call_on_loop
+from dbos_pg.core.operations import Operation, drive, drive_async
+from dbos_pg.core.threads import ThreadPool
+
+
+class Slots:
+    """A claim in flight reserves nothing, so direct starts can overbook. The surplus waits here."""
+
+    def __init__(self, size: int, on_vacancy: Callable[["Slots"], None]) -> None:
+        self.size = size
+        self._taken = 0
+        self._lock = threading.Lock()
+        self._on_vacancy = on_vacancy
+
+    @property
+    def free(self) -> int:
+        return max(self.size - self._taken, 0)
+
+    def take(self, *, overbook: bool = False) -> bool:
+        with self._lock:
+            if self._taken >= self.size and not overbook:
+                return False
+            self._taken += 1
+            return True
+
+    def give_back(self) -> None:
+        with self._lock:
+            self._taken -= 1
+        self._on_vacancy(self)
+
+    def start(self, body: Operation[None]) -> None:
+        """Run a body in a slot that was taken, and give the slot back afterwards."""
+        raise NotImplementedError
+
+
+class ThreadSlots(Slots):
+    def __init__(self, size: int, on_vacancy: Callable[[Slots], None]) -> None:
+        super().__init__(size, on_vacancy)
+        self._threads = ThreadPool("workflows", size)
+
+    def start(self, body: Operation[None]) -> None:
+        def run() -> None:
+            try:
+                contextvars.Context().run(drive, body)
+            finally:
+                self.give_back()
+
+        self._threads.submit(run)
+
+    def close(self, timeout: float) -> None:
+        self._threads.close(timeout)
+
+
+class TaskSlots(Slots):
+    def __init__(
+        self, size: int, on_vacancy: Callable[[Slots], None], loop: asyncio.AbstractEventLoop | None
+    ) -> None:
+        super().__init__(size, on_vacancy)
+        self._own_loop: BackgroundLoop | None = None
+        self._loop = loop
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._surplus: deque[Operation[None]] = deque()
+
+    def start(self, body: Operation[None]) -> None:
+        with self._lock:
+            if self._loop is None:
+                self._own_loop = BackgroundLoop("dbos_pg workflows")
+                self._loop = self._own_loop.loop
+        call_on_loop(self._loop, lambda: self._spawn(body))
+
+    def close(self, timeout: float) -> None:
+        if self._own_loop is not None:
+            self._own_loop.close(timeout)
+
+    def _spawn(self, body: Operation[None]) -> None:
+        if len(self._tasks) >= self.size:
+            self._surplus.append(body)
+            return
+        task = asyncio.create_task(drive_async(body), context=contextvars.Context())
+        self._tasks.add(task)
+        task.add_done_callback(self._on_done)
+
+    def _on_done(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if self._surplus:
+            self._spawn(self._surplus.popleft())
+        self.give_back()

@@ -1,0 +1,143 @@
+"""Puts a worker's parts together, and starts and stops them."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Mapping
+
+from dbos_pg.core.threads import ThreadPool
+from dbos_pg.core.timers import Timers
+from dbos_pg.db.engine import Engine
+from dbos_pg.db.listener import CONTROL
+from dbos_pg.db.watcher import Condition
+from dbos_pg.errors import NotLaunched
+from dbos_pg.payloads import Formats
+from dbos_pg.worker.body import run_body
+from dbos_pg.worker.config import Config
+from dbos_pg.worker.definition import Definition, Key
+from dbos_pg.worker.dispatcher import Dispatcher
+from dbos_pg.worker.history import Recorded
+from dbos_pg.worker.holdings import Holdings
+from dbos_pg.worker.housekeeper import Housekeeper
+from dbos_pg.worker.lease import Lease
+from dbos_pg.worker.run import Run
+from dbos_pg.worker.slots import Slots, TaskSlots, ThreadSlots
+from dbos_pg.worker.writer import Item, Write, Writer
+
+logger = logging.getLogger("dbos_pg")
+
+
+class Worker:
+    def __init__(
+        self,
+        config: Config,
+        definitions: Mapping[Key, Definition],
+        engine: Engine,
+        formats: Formats,
+        callers_loop: asyncio.AbstractEventLoop | None,
+    ) -> None:
+        self.config, self.definitions = config, definitions
+        self.engine, self.formats, self.callers_loop = engine, formats, callers_loop
+        self.is_stopping = False
+        self.holdings = Holdings()
+        self.timers = Timers()
+        self.writer = Writer(engine.settings, config.patience, self.timers)
+        self.threads = ThreadSlots(config.max_threads, self._on_vacancy)
+        self.tasks = TaskSlots(config.max_tasks, self._on_vacancy, callers_loop)
+        self.step_threads = ThreadPool("steps", config.max_threads)
+        self.lease = Lease(self)
+        self.dispatcher = Dispatcher(self)
+        self.housekeeper = Housekeeper(config.application, engine.settings, config.patience)
+
+    def start(self) -> None:
+        self.lease.start()
+        self.engine.listener.subscribe(CONTROL, lambda payload: self.lease.check_now())
+        self.housekeeper.start()
+        self.dispatcher.start()
+
+    def stop(self, grace: float) -> None:
+        deadline = time.monotonic() + grace
+        self.is_stopping = True
+        for run in self.holdings.snapshot().runs.values():
+            run.drain()
+        self.dispatcher.stop()
+        self.housekeeper.stop()
+        self.holdings.wait_until_empty(deadline - time.monotonic())
+        overdue = self.holdings.snapshot().runs.values()
+        for run in overdue:
+            logger.warning("workflow %r outlasted the shutdown, and is fenced", run.workflow_id)
+            run.abandon()
+        self.writer.close()
+        self.lease.retire()
+        for part in (self.threads, self.tasks, self.step_threads):
+            part.close(0.1 if overdue else 1)
+        self.timers.close()
+
+    def slots_for(self, definition: Definition) -> Slots:
+        return self.tasks if definition.is_async else self.threads
+
+    def admit(
+        self, definition: Definition, workflow_id: str, token: str, history: dict[int, Recorded]
+    ) -> Run:
+        run = Run(self, definition, workflow_id, token, history)
+        self.holdings.add(run)
+        if self.is_stopping:
+            run.hand_over()
+        return run
+
+    def start_body(
+        self, run: Run, serialization: str | None, input: str | None, deadline_in_ms: int | None
+    ) -> None:
+        """Needs a slot that was taken for the run."""
+        if deadline_in_ms is not None:
+            run.deadline = self.timers.after(deadline_in_ms / 1000, run.expire)
+        self.slots_for(run.definition).start(run_body(run, serialization, input))
+
+    def start_here(self, definition: Definition, request: Item, write: Write) -> None:
+        """Let a direct start run on this worker if it has room. Call before submitting `write`.
+
+        The body starts whether or not anyone still waits for the write.
+        """
+        slots = self.slots_for(definition)
+        if self.is_stopping or not slots.take():
+            return
+        claim = self.holdings.open_claim()
+        request["worker_id"], request["claim_id"] = self.lease.worker_id, str(claim)
+
+        def on_answer() -> None:
+            detail = None if write.error else write.value[1]
+            if detail and detail.get("token"):
+                run = self.admit(definition, detail["ids"][0], detail["token"], {})
+                self.start_body(
+                    run, request["serialization"], request["inputs"][0], detail["deadline_in_ms"]
+                )
+            else:
+                slots.give_back()
+            self.holdings.close_claim(claim)
+
+        write.on_settled(on_answer)
+
+    def let_go(self, run: Run, last_write: Write | None) -> None:
+        """The run's row is ours until its last write has been answered."""
+        if last_write is None:
+            self.holdings.remove(run)
+            return
+
+        def on_answer() -> None:
+            self.holdings.remove(run)
+            if last_write.error is None:
+                self.engine.watcher.hint([Condition("result", run.workflow_id)])
+            elif not isinstance(last_write.error, NotLaunched):
+                logger.error(
+                    "workflow %r will be recovered, since its end could not be written: %s",
+                    run.workflow_id,
+                    last_write.error,
+                )
+            if last_write.function != "finish_workflows":
+                self.dispatcher.poke()
+
+        last_write.on_settled(on_answer)
+        self.writer.submit(last_write)
+
+    def _on_vacancy(self, slots: Slots) -> None:
+        self.dispatcher.on_vacancy(slots)

@@ -1,0 +1,159 @@
+"""Group commit. A lone write goes at once, and what arrives meanwhile forms the next batch."""
+
+import threading
+from functools import cache
+from queue import SimpleQueue
+from typing import Any, TypeAlias
+
+import psycopg
+
+from dbos_pg.core.loops import waking_loops_once
+from dbos_pg.core.promise import Promise
+from dbos_pg.core.threads import start_thread
+from dbos_pg.core.timers import Timers
+from dbos_pg.db.calls import to_json
+from dbos_pg.db.connection import Settings
+from dbos_pg.db.link import Link
+from dbos_pg.errors import NotLaunched
+
+MAX_BATCH_ITEMS = 1000
+MAX_BATCH_CHARACTERS = 8_000_000
+
+Item: TypeAlias = dict[str, Any]
+# A verdict other than `busy`, and its detail.
+Answer: TypeAlias = tuple[str, Any]
+
+
+class Write(Promise[Answer]):
+    """One item for a batch function. `size` is the length of its payloads."""
+
+    __slots__ = ("function", "is_suspect", "item", "pause", "size")
+
+    def __init__(self, function: str, item: Item, size: int = 0) -> None:
+        super().__init__()
+        self.function, self.item, self.size = function, item, size
+        self.is_suspect = False
+        self.pause = 0.0
+
+
+class Writer:
+    """Two lanes, so that writes which may have to wait for a lock hold up no others."""
+
+    def __init__(self, settings: Settings, patience: float, timers: Timers) -> None:
+        self._timers = timers
+        self._main = _Lane(self, Link("writer", settings, patience))
+        self._side = _Lane(self, Link("second writer", settings, patience))
+        self._deferred: set[Write] = set()
+
+    def submit(self, write: Write, *, may_wait: bool = False) -> Write:
+        (self._side if may_wait else self._main).put(write)
+        return write
+
+    def defer(self, write: Write) -> None:
+        """Try again later, less and less often."""
+        write.pause = min(write.pause * 2 + 0.002, 1 if write.is_suspect else 0.2)
+        self._deferred.add(write)
+
+        def resubmit() -> None:
+            self._deferred.discard(write)
+            self.submit(write, may_wait=write.is_suspect)
+
+        self._timers.after(write.pause, resubmit)
+
+    def split(self, batch: list[Write]) -> None:
+        """Halve a batch that failed, to find the item at fault."""
+        self._side.put(batch[: len(batch) // 2])
+        self._side.put(batch[len(batch) // 2 :])
+
+    def close(self) -> None:
+        """Rejects what is still unwritten."""
+        self._main.close()
+        self._side.close()
+        _reject(list(self._deferred), NotLaunched("the app was shut down"))
+
+
+class _Lane:
+    def __init__(self, writer: Writer, link: Link) -> None:
+        self._writer, self._link = writer, link
+        # A list is a batch that must go as it is.
+        self._queue: SimpleQueue[Write | list[Write] | None] = SimpleQueue()
+        self._lock = threading.Lock()
+        self._is_closed = False
+        self._thread = start_thread("writer", self._serve)
+
+    def put(self, entry: Write | list[Write]) -> None:
+        with self._lock:
+            if not self._is_closed:
+                self._queue.put([entry] if isinstance(entry, Write) and entry.is_suspect else entry)
+                return
+        _reject(entry if isinstance(entry, list) else [entry], NotLaunched("the app was shut down"))
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            self._queue.put(None)
+        self._link.close()
+        self._thread.join(1)
+
+    def _serve(self) -> None:
+        while self._send_next():
+            pass
+
+    def _send_next(self) -> bool:
+        batch: list[Write] = []
+        size = 0
+        entry = self._queue.get()
+        while isinstance(entry, Write):
+            batch.append(entry)
+            size += entry.size
+            if self._queue.empty() or len(batch) == MAX_BATCH_ITEMS or size > MAX_BATCH_CHARACTERS:
+                break
+            entry = self._queue.get()
+        if batch:
+            self._send(batch)
+        if isinstance(entry, list):
+            self._send(entry)
+        return entry is not None
+
+    def _send(self, batch: list[Write]) -> None:
+        groups: dict[str, list[Write]] = {}
+        for write in batch:
+            groups.setdefault(write.function, []).append(write)
+        functions = tuple(sorted(groups))
+        try:
+            parameters = [to_json([write.item for write in groups[name]]) for name in functions]
+            rows = self._link.rows(_statement(functions), parameters)
+        except Exception as error:
+            self._recover(batch, error)
+            return
+        with waking_loops_once():
+            for group, item, verdict, detail in rows:
+                write = groups[functions[group]][item - 1]
+                if verdict == "busy":
+                    self._writer.defer(write)
+                else:
+                    write.resolve((verdict, detail))
+
+    def _recover(self, batch: list[Write], error: Exception) -> None:
+        if isinstance(error, NotLaunched):
+            _reject(batch, error)
+        elif len(batch) > 1:
+            self._writer.split(batch)
+        elif isinstance(error, psycopg.errors.LockNotAvailable | psycopg.errors.DeadlockDetected):
+            batch[0].is_suspect = True
+            self._writer.defer(batch[0])
+        else:
+            batch[0].reject(error)
+
+
+@cache
+def _statement(functions: tuple[str, ...]) -> str:
+    """One statement, so that the calls share a round trip and a commit."""
+    return " union all ".join(
+        f"select {number}, * from dbos.{function}(%s)" for number, function in enumerate(functions)
+    )
+
+
+def _reject(batch: list[Write], error: Exception) -> None:
+    for write in batch:
+        write.reject(error)
