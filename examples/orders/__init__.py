@@ -1,0 +1,1 @@
+"""A shop whose orders survive a crash. `make demo` runs it."""
