@@ -1,0 +1,1 @@
+"""Benchmarks of dbos_pg beside its peers. Run them with `make bench`."""
