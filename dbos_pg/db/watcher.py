@@ -11,7 +11,7 @@ from dbos_pg.core.threads import Repeater
 from dbos_pg.db.calls import Call, to_json
 from dbos_pg.db.database import Database
 from dbos_pg.db.listener import RESULTS, Listener
-from dbos_pg.errors import DatabaseUnavailable
+from dbos_pg.errors import DatabaseUnavailable, NotLaunched
 
 FIRST_POLL_SECONDS = 0.02
 # Asking for wake-ups costs a round trip, so the request outlasts the last watch by this long.
@@ -120,7 +120,7 @@ class Watcher:
             call = Call("check_conditions", conditions=to_json([c._asdict() for c in conditions]))
             try:
                 self.hint(conditions[n - 1] for (n,) in self._database.call(call).perform())
-            except DatabaseUnavailable:
+            except (DatabaseUnavailable, NotLaunched):
                 return 0.5
             # However many wait, polling takes a bounded share of the time.
             finished = time.monotonic()

@@ -53,6 +53,8 @@ class Dispatcher:
 
     def _dispatch(self) -> float | None:
         worker = self._worker
+        if worker.is_stopping:
+            return None
         self._outrun = self._kinds
         room = {slots: slots.free for slots in self._kinds}
         asked = sum(room.values())

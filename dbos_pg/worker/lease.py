@@ -34,7 +34,7 @@ class Lease:
         self.version = ""
 
     def register(self, connection: Connection) -> None:
-        call = self._registration(self.worker_id)
+        call = self._registration(self.worker_id, self._worker.config.version)
         try:
             [(self.version,)] = connection.rows(call.statement, call.parameters)
         except psycopg.Error as error:
@@ -60,14 +60,14 @@ class Lease:
         except (DatabaseUnavailable, psycopg.Error) as error:
             logger.warning("other workers will take over once this one is found dead: %s", error)
 
-    def _registration(self, worker_id: str) -> Call:
+    def _registration(self, worker_id: str, version: str | None) -> Call:
         config = self._worker.config
         return Call(
             "register_worker",
             worker_id=worker_id,
             application=config.application,
             workflows=to_json([each.describe() for each in self._worker.definitions.values()]),
-            version=config.version,
+            version=version,
             queues=config.queues,
             executor_id=config.executor_id,
             lease=f"{self._seconds:f} seconds",
@@ -113,7 +113,8 @@ class Lease:
         for run in snapshot.runs.values():
             run.lose()
         worker_id = _new_id()
-        self._link.call(self._registration(worker_id))
+        # Naming the version keeps this from counting as a launch, which would make it the latest.
+        self._link.call(self._registration(worker_id, self.version))
         self.worker_id, self._is_attached = worker_id, False
 
 

@@ -2,13 +2,18 @@
 
 import asyncio
 import contextvars
+import logging
 import threading
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
 from dbos_pg.core.loops import BackgroundLoop, call_on_loop
 from dbos_pg.core.operations import Operation, drive, drive_async
 from dbos_pg.core.threads import ThreadPool
+from dbos_pg.worker.run import Run
+
+logger = logging.getLogger("dbos_pg")
 
 
 class Slots:
@@ -36,7 +41,7 @@ class Slots:
             self._taken -= 1
         self._on_vacancy(self)
 
-    def start(self, body: Operation[None]) -> None:
+    def start(self, run: Run, body: Operation[None]) -> None:
         """Run a body in a slot that was taken, and give the slot back afterwards."""
         raise NotImplementedError
 
@@ -46,14 +51,14 @@ class ThreadSlots(Slots):
         super().__init__(size, on_vacancy)
         self._threads = ThreadPool("workflows", size)
 
-    def start(self, body: Operation[None]) -> None:
-        def run() -> None:
+    def start(self, run: Run, body: Operation[None]) -> None:
+        def job() -> None:
             try:
                 contextvars.Context().run(drive, body)
             finally:
                 self.give_back()
 
-        self._threads.submit(run)
+        self._threads.submit(job)
 
     def close(self, timeout: float) -> None:
         self._threads.close(timeout)
@@ -67,29 +72,35 @@ class TaskSlots(Slots):
         self._own_loop: BackgroundLoop | None = None
         self._loop = loop
         self._tasks: set[asyncio.Task[None]] = set()
-        self._surplus: deque[Operation[None]] = deque()
+        self._surplus: deque[tuple[Run, Operation[None]]] = deque()
 
-    def start(self, body: Operation[None]) -> None:
+    def start(self, run: Run, body: Operation[None]) -> None:
         with self._lock:
+            if self._loop is not None and self._loop.is_closed():
+                logger.warning("the app's event loop has closed, so workflows move to another")
+                self._loop = None
             if self._loop is None:
                 self._own_loop = BackgroundLoop("dbos_pg workflows")
                 self._loop = self._own_loop.loop
-        call_on_loop(self._loop, lambda: self._spawn(body))
+        call_on_loop(self._loop, lambda: self._spawn(run, body))
 
     def close(self, timeout: float) -> None:
         if self._own_loop is not None:
             self._own_loop.close(timeout)
 
-    def _spawn(self, body: Operation[None]) -> None:
+    def _spawn(self, run: Run, body: Operation[None]) -> None:
         if len(self._tasks) >= self.size:
-            self._surplus.append(body)
+            self._surplus.append((run, body))
             return
         task = asyncio.create_task(drive_async(body), context=contextvars.Context())
         self._tasks.add(task)
-        task.add_done_callback(self._on_done)
+        task.add_done_callback(partial(self._on_done, run))
 
-    def _on_done(self, task: asyncio.Task[None]) -> None:
+    def _on_done(self, run: Run, task: asyncio.Task[None]) -> None:
+        # A body that has begun ends its own run, whatever stops it.
+        if task.cancelled():
+            run.crash(asyncio.CancelledError("its task was cancelled before it began"))
         self._tasks.discard(task)
         if self._surplus:
-            self._spawn(self._surplus.popleft())
+            self._spawn(*self._surplus.popleft())
         self.give_back()

@@ -58,11 +58,18 @@ class Worker:
     def stop(self, grace: float) -> None:
         deadline = time.monotonic() + grace
         self.is_stopping = True
-        for run in self.holdings.snapshot().runs.values():
-            run.drain()
+        try:
+            for run in self.holdings.snapshot().runs.values():
+                run.drain()
+            self.dispatcher.stop()
+            self.holdings.wait_until_empty(deadline - time.monotonic())
+        finally:
+            # Also after Ctrl-C, or the lease would go on being renewed for runs that nobody serves.
+            self._close()
+
+    def _close(self) -> None:
         self.dispatcher.stop()
         self.housekeeper.stop()
-        self.holdings.wait_until_empty(deadline - time.monotonic())
         overdue = self.holdings.snapshot().runs.values()
         for run in overdue:
             logger.warning("workflow %r outlasted the shutdown, and is fenced", run.workflow_id)
@@ -89,9 +96,18 @@ class Worker:
         self, run: Run, serialization: str | None, input: str | None, deadline_in_ms: int | None
     ) -> None:
         """Needs a slot that was taken for the run."""
+        slots = self.slots_for(run.definition)
+        if run.has_ended:
+            slots.give_back()
+            return
         if deadline_in_ms is not None:
             run.deadline = self.timers.after(deadline_in_ms / 1000, run.expire)
-        self.slots_for(run.definition).start(run_body(run, serialization, input))
+        try:
+            slots.start(run, run_body(run, serialization, input))
+        except (RuntimeError, OSError) as error:
+            # The process is out of threads or files, which must not end the thread that called.
+            run.crash(error)
+            slots.give_back()
 
     def start_here(self, definition: Definition, request: Item, write: Write) -> None:
         """Let a direct start run on this worker if it has room. Call before submitting `write`.

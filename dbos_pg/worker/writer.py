@@ -44,6 +44,7 @@ class Writer:
         self._main = _Lane(self, Link("writer", settings, patience))
         self._side = _Lane(self, Link("second writer", settings, patience))
         self._deferred: set[Write] = set()
+        self._is_closed = False
 
     def submit(self, write: Write, *, may_wait: bool = False) -> Write:
         (self._side if may_wait else self._main).put(write)
@@ -58,7 +59,11 @@ class Writer:
             self._deferred.discard(write)
             self.submit(write, may_wait=write.is_suspect)
 
-        self._timers.after(write.pause, resubmit)
+        if self._is_closed:
+            # The reply outlasted the shutdown: the timers are gone, and the lane will reject it.
+            resubmit()
+        else:
+            self._timers.after(write.pause, resubmit)
 
     def split(self, batch: list[Write]) -> None:
         """Halve a batch that failed, to find the item at fault."""
@@ -69,6 +74,7 @@ class Writer:
         """Rejects what is still unwritten."""
         self._main.close()
         self._side.close()
+        self._is_closed = True
         _reject(list(self._deferred), NotLaunched("the app was shut down"))
 
 
