@@ -21,8 +21,8 @@ WORKERS_OF_EACH_STEP = """
 PAYMENTS = "select count(distinct key) from requests where action = 'charge'"
 
 LEGEND = """\
-   [green]replayed[/]   recorded before the crash: its result was read back, and it ran only once
-   [yellow]cut short[/]  not yet recorded: it ran again, with the same idempotency key
+   [green]replayed[/]   recorded before the crash, so its result was read back
+   [yellow]cut short[/]  not yet recorded, so it ran again with the same idempotency key
 """
 
 
