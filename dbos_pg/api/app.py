@@ -33,6 +33,7 @@ from dbos_pg.payloads import Formats
 from dbos_pg.worker.config import Config
 from dbos_pg.worker.context import Place, place, tag_log_records
 from dbos_pg.worker.definition import Definition, Key
+from dbos_pg.worker.run import Run
 from dbos_pg.worker.worker import Worker
 
 
@@ -101,6 +102,8 @@ class DBOS(Producing, Managing):
         **settings: Unpack[QueueSettings],
     ) -> str:
         """Declare a queue and return its name. It is stored at launch, or at once after it."""
+        if name is None:
+            raise InvalidArgument("a queue's name must be a string, not None")
         require_text(name=name, on_conflict=on_conflict)
         call = Call(
             "register_queue",
@@ -242,6 +245,8 @@ class DBOS(Producing, Managing):
 
     def _place(self) -> Place | None:
         here = place.get()
+        if isinstance(here, Run):
+            here.check()
         if here is not None and launched.get(here.run.worker) is not self:
             here.run.check()
             raise WrongInstance(f"{here} does not belong to this instance of app {self.name!r}")

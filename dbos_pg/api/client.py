@@ -7,9 +7,11 @@ from typing import Self
 from dbos_pg.api.managing import Managing
 from dbos_pg.api.producing import Producing
 from dbos_pg.core.arguments import require_count, require_text
+from dbos_pg.core.operations import Operation
 from dbos_pg.db.connection import connection_settings, open_connection
 from dbos_pg.db.engine import Engine
 from dbos_pg.payloads import Formats
+from dbos_pg.steps.attempt import InThread
 
 
 class Client(Producing, Managing):
@@ -43,6 +45,12 @@ class Client(Producing, Managing):
 
     async def __aexit__(self, *exc_info: object) -> None:
         await asyncio.to_thread(self.close)
+
+    def _connect(self) -> Operation[Engine]:
+        engine = self._open_engine
+        if engine is None or engine.is_inherited:
+            engine = yield InThread(self._engine, (), {})
+        return engine
 
     def _engine(self) -> Engine:
         engine = self._open_engine

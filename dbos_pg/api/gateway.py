@@ -27,8 +27,14 @@ class Gateway(ABC):
     def _application_for(self, workflow_name: str) -> str | None:
         """The application that an enqueue is for, unless it names one."""
 
+    def _connect(self) -> Operation[Engine]:
+        """The engine, without blocking a task's loop to open it."""
+        yield from ()
+        return self._engine()
+
     def _call(self, call: Call, **cursor: Any) -> Operation[list[Any]]:
-        rows: list[Any] = yield from self._patiently(self._engine().database.call(call, **cursor))
+        engine = yield from self._connect()
+        rows: list[Any] = yield from self._patiently(engine.database.call(call, **cursor))
         return rows
 
     def _patiently(self, effect: Effect) -> Operation[Any]:

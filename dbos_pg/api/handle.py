@@ -1,5 +1,6 @@
 """A handle on one workflow."""
 
+import asyncio
 import time
 from typing import Any, Generic, TypeVar
 
@@ -9,7 +10,13 @@ from dbos_pg.core.arguments import Duration, to_seconds
 from dbos_pg.core.operations import Operation
 from dbos_pg.db.calls import Call
 from dbos_pg.db.watcher import Condition
-from dbos_pg.errors import DatabaseUnavailable, UnexpectedStep, WorkflowNotFound, WorkflowParked
+from dbos_pg.errors import (
+    DatabaseUnavailable,
+    InvalidArgument,
+    UnexpectedStep,
+    WorkflowNotFound,
+    WorkflowParked,
+)
 from dbos_pg.payloads import Hint
 from dbos_pg.steps.faces import faces
 from dbos_pg.steps.records import load_outcome
@@ -20,9 +27,15 @@ UNFINISHED = ("PENDING", "ENQUEUED", "DELAYED")
 
 
 class WorkflowHandle(Generic[R]):
-    def __init__(self, gateway: Gateway, workflow_id: str, returns: Hint) -> None:
+    def __init__(
+        self,
+        gateway: Gateway,
+        workflow_id: str,
+        returns: Hint,
+        loop: asyncio.AbstractEventLoop | None = None,
+    ) -> None:
         self.workflow_id = workflow_id
-        self._gateway, self._returns = gateway, returns
+        self._gateway, self._returns, self._loop = gateway, returns, loop
 
     def __repr__(self) -> str:
         return f"WorkflowHandle({self.workflow_id!r})"
@@ -37,7 +50,8 @@ class WorkflowHandle(Generic[R]):
 
     def _status(self) -> Operation[WorkflowStatus]:
         """The workflow's row as it is now."""
-        read = self._gateway._engine().database.use(lambda c: read_status(c, self.workflow_id))
+        engine = yield from self._gateway._connect()
+        read = engine.database.use(lambda c: read_status(c, self.workflow_id))
         status: WorkflowStatus | None = yield from self._gateway._patiently(read)
         if status is None:
             raise self._not_found()
@@ -54,12 +68,13 @@ class WorkflowHandle(Generic[R]):
     cancel, cancel_async = faces(_cancel)
 
     def _await_outcome(self, seconds: float | None, hint: Hint) -> Operation[R]:
+        if self._loop is not None:
+            yield _KeepUnblocked(self._loop)
         give_up_at = None if seconds is None else time.monotonic() + seconds
         look = Call("workflow_outcomes", workflow_ids=[self.workflow_id])
         while True:
-            with self._gateway._engine().watcher.watch(
-                Condition("result", self.workflow_id)
-            ) as watch:
+            engine = yield from self._gateway._connect()
+            with engine.watcher.watch(Condition("result", self.workflow_id)) as watch:
                 try:
                     rows = yield from self._gateway._call(look)
                 except DatabaseUnavailable:
@@ -86,3 +101,19 @@ class WorkflowHandle(Generic[R]):
 
     def _not_found(self) -> WorkflowNotFound:
         return WorkflowNotFound(f"workflow_id {self.workflow_id!r} does not exist")
+
+
+class _KeepUnblocked:
+    """Refuses a blocking wait on the loop that the workflow needs, since it would never end."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+
+    def perform(self) -> None:
+        if asyncio._get_running_loop() is self._loop:
+            raise InvalidArgument(
+                "result would block the loop that runs the workflow: await result_async() instead"
+            )
+
+    async def perform_async(self) -> None:
+        pass

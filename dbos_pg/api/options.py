@@ -29,10 +29,14 @@ class StartOptions(TypedDict, total=False):
     connection: Any
 
 
-def to_request(options: StartOptions, **names: str | None) -> Item:
+def refuse_unknown(options: StartOptions) -> None:
     if unknown := options.keys() - StartOptions.__annotations__:
         known = ", ".join(StartOptions.__annotations__)
         raise InvalidArgument(f"there is no option {min(unknown)}; there are {known}")
+
+
+def to_request(options: StartOptions, **names: str | None) -> Item:
+    refuse_unknown(options)
     texts = {
         **names,
         "workflow_id": options.get("workflow_id"),

@@ -8,7 +8,7 @@ from typing import Any, Generic, ParamSpec, Protocol, Self, TypedDict, TypeVar, 
 from dbos_pg.api.gateway import Gateway
 from dbos_pg.api.handle import WorkflowHandle
 from dbos_pg.api.launches import launched
-from dbos_pg.api.options import StartOptions, to_request
+from dbos_pg.api.options import StartOptions, refuse_unknown, to_request
 from dbos_pg.api.starting import start_workflows
 from dbos_pg.core.operations import Operation, drive, mapped
 from dbos_pg.errors import InvalidArgument, NotLaunched, WrongInstance
@@ -44,6 +44,7 @@ class Workflow(Generic[P, R, C]):
 
     def options(self, **options: Unpack[StartOptions]) -> Self:
         """The same workflow, with these options for its starts."""
+        refuse_unknown(options)
         return type(self)(self._definition, {**self._options, **options})
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> C:
@@ -91,7 +92,8 @@ class Workflow(Generic[P, R, C]):
         request["inputs"] = [format.dump_input(args, kwargs, definition.arguments)]
         connection = self._options.get("connection")
         started = start_workflows(app, request, connection, (worker, definition))
-        return mapped(started, lambda ids: WorkflowHandle(app, ids[0], definition.returns))
+        loop = worker.callers_loop if definition.is_async else None
+        return mapped(started, lambda ids: WorkflowHandle(app, ids[0], definition.returns, loop))
 
     def _call(self, args: Any, kwargs: Any) -> Operation[R]:
         started = self._start(args, kwargs)

@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 import inspect
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from dbos_pg.core.loops import call_on_loop
 from dbos_pg.worker.body import Invoke
@@ -51,9 +51,10 @@ class StepAttempt:
         try:
             self.run.check()
             return self._body.perform()
-        except (SystemExit, KeyboardInterrupt) as error:
-            self.run.crash(error)
-            self.run.stop_body()
+        except Exception:
+            raise
+        except BaseException as error:
+            self._crash(error)
         finally:
             self._leave(outer)
 
@@ -63,10 +64,12 @@ class StepAttempt:
         try:
             self.run.check()
             return await self._body.perform_async()
-        except SystemExit as error:
-            # Left to asyncio, it would end the whole loop.
-            self.run.crash(error)
-            self.run.stop_body()
+        except Exception:
+            raise
+        except BaseException as error:
+            if self._comes_from_outside(error):
+                raise
+            self._crash(error)
         finally:
             self._task = None
             self._leave(outer)
@@ -74,6 +77,18 @@ class StepAttempt:
     def abandon(self) -> None:
         if (task := self._task) is not None:
             call_on_loop(task.get_loop(), self._cancel)
+
+    def _crash(self, error: BaseException) -> NoReturn:
+        """Nothing is recorded, so a body that caught this could not be replayed."""
+        self.run.crash(error)
+        self.run.stop_body()
+
+    def _comes_from_outside(self, error: BaseException) -> bool:
+        if isinstance(error, asyncio.CancelledError):
+            return self._task is not None and self._task.cancelling() > 0
+        if isinstance(error, KeyboardInterrupt):
+            return asyncio.get_running_loop() is self.run.worker.callers_loop
+        return isinstance(error, GeneratorExit)
 
     def _cancel(self) -> None:
         if self._task is not None:

@@ -18,13 +18,15 @@ T = TypeVar("T")
 
 
 class AsyncCall(Coroutine[Any, Any, T]):
-    """Belongs to the place that built it. If it is never awaited, it does nothing."""
+    """Belongs to the place that built it. If never awaited, it only warns, as coroutines do."""
 
-    __slots__ = ("_coroutine", "_place", "name", "operation")
+    __slots__ = ("_coroutine", "_has_started", "_place", "name", "operation")
 
     def __init__(self, name: str, operation: Operation[T], built_in: Place | None) -> None:
         self.name, self.operation, self._place = name, operation, built_in
-        self._coroutine: Coroutine[Any, Any, T] | None = None
+        self._has_started = False
+        self._coroutine = drive_async(operation)
+        self._coroutine.__qualname__ = name  # type: ignore[attr-defined]
 
     def __await__(self) -> Generator[Any, None, T]:
         return self._started().__await__()
@@ -33,20 +35,19 @@ class AsyncCall(Coroutine[Any, Any, T]):
         return self._started().send(value)
 
     def throw(self, *error: Any) -> Any:
-        if self._coroutine is None:
-            self._coroutine = drive_async(self.operation)
         return self._coroutine.throw(*error)
 
     def close(self) -> None:
-        (self._coroutine or self.operation).close()
+        self._coroutine.close()
 
     def _started(self) -> Coroutine[Any, Any, T]:
-        if self._coroutine is None:
+        if not self._has_started:
             if (here := place.get()) is not self._place:
+                self.close()
                 raise StepBuiltElsewhere(
                     f"{self.name} was built {_describe(self._place)}, and awaited {_describe(here)}"
                 )
-            self._coroutine = drive_async(self.operation)
+            self._has_started = True
         return self._coroutine
 
 
@@ -64,7 +65,7 @@ def faces(
     @functools.wraps(build)
     def awaitable(*args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
         here = refuse_in_sync_workflow(f"{name}_async", f"call {name}(...)")
-        return AsyncCall(name, build(*args, **kwargs), here)
+        return AsyncCall(f"{name}_async", build(*args, **kwargs), here)
 
     blocking.__name__, awaitable.__name__ = name, f"{name}_async"
     return blocking, awaitable

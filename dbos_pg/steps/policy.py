@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from dbos_pg.errors import InvalidArgument
+from dbos_pg.worker.definition import is_async_function
 
 
 @dataclass(frozen=True)
@@ -17,8 +18,16 @@ class Policy:
     def __post_init__(self) -> None:
         if not isinstance(self.backoff, int | float) or not 1 <= self.backoff < float("inf"):
             raise InvalidArgument(f"backoff must be a number of 1 or more, not {self.backoff!r}")
-        if self.should_retry is not None and not callable(self.should_retry):
-            raise InvalidArgument("should_retry must be a function of the error")
+        # Calling an error class or an `async def` gives a true value, which would retry everything.
+        if self.should_retry is not None and (
+            not callable(self.should_retry)
+            or isinstance(self.should_retry, type)
+            or is_async_function(self.should_retry)
+        ):
+            raise InvalidArgument(
+                "should_retry must be a plain function of the error, "
+                "such as lambda error: isinstance(error, ConnectionError)"
+            )
 
     def retries(self, attempt: int, error: Exception) -> bool:
         return attempt < self.max_attempts and (

@@ -103,7 +103,8 @@ def run_step_async(
 ) -> Coroutine[Any, Any, Any]:
     """Like `run_step`. A plain `def` runs in a thread."""
     here = refuse_in_sync_workflow("run_step_async", "call run_step(...)")
-    return AsyncCall(name, _build(here, declare(name, function, ONCE, type), args, {}), here)
+    declared = declare(name, function, ONCE, type)
+    return AsyncCall(declared.name, _build(here, declared, args, {}), here)
 
 
 def declare(

@@ -60,7 +60,10 @@ def sqlalchemy_session(url):
 @contextmanager
 def django_connection(url):
     if not settings.configured:
-        settings.configure(DATABASES={"default": {"ENGINE": "django.db.backends.postgresql"}})
+        settings.configure(
+            LOGGING_CONFIG=None, DATABASES={"default": {"ENGINE": "django.db.backends.postgresql"}}
+        )
+        django.setup()
     options = psycopg.conninfo.conninfo_to_dict(url)
     django.db.connection.settings_dict.update(NAME=options.pop("dbname"), OPTIONS=options)
     try:
@@ -165,7 +168,7 @@ def test_an_async_enqueue_shares_the_fate_of_the_transaction(db, database_url, e
             holder = await enqueue(connection, deduplication_id="d")
             with pytest.raises(dbos.QueueDeduplicated):
                 await enqueue(connection, deduplication_id="d")
-            with pytest.raises(dbos.InvalidArgument, match="start_async"):
+            with pytest.raises(dbos.InvalidArgument, match="_async"):
                 echo.options(connection=connection).start()
             await execute(INSERT)
         assert await holder.result_async() == "tea"
@@ -181,13 +184,6 @@ def test_in_autocommit_mode_an_enqueue_commits_by_itself(db, database_url, echo,
             with pytest.raises(dbos.InvalidArgument):
                 client.enqueue("echo", workflow_id="", connection=connection)
             assert client.enqueue("echo", "jam", connection=connection).result() == "jam"
-
-
-def test_start_many_joins_the_transaction(db, connect, echo):
-    with connect(autocommit=False) as connection:
-        handles = echo.options(connection=connection).start_many([(1,), (2,)])
-        assert count_workflows(db) == 0
-    assert [handle.result() for handle in handles] == [1, 2]
 
 
 def test_a_call_that_would_wait_for_its_own_commit_is_refused(db, connect, echo):

@@ -48,6 +48,31 @@ def test_an_unknown_id_is_not_found(client):
             call("missing")
 
 
+def test_none_is_not_an_id_or_a_name(app, client):
+    for call in (client.cancel_workflow, client.resume_workflow, app.queue):
+        with pytest.raises(dbos.InvalidArgument, match="None"):
+            call(None)
+
+
+def test_a_client_connects_without_blocking_the_loop(tmp_path_factory):
+    # A socket's path must be short.
+    directory = tmp_path_factory.mktemp("s")
+
+    async def main():
+        async def hang_up(reader, writer):
+            # Only a loop that is running gets here.
+            connections.append(writer)
+            writer.close()
+
+        async with await asyncio.start_unix_server(hang_up, directory / ".s.PGSQL.5432"):
+            with pytest.raises(dbos.DBOSError):
+                await dbos.Client(f"host={directory} port=5432").enqueue_async("echo")
+            assert connections
+
+    connections = []
+    asyncio.run(main())
+
+
 def test_a_client_has_awaitable_twins(app, echo, database_url):
     async def main():
         async with dbos.Client(database_url) as client:

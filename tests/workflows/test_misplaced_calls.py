@@ -157,6 +157,33 @@ def test_a_sync_workflow_cannot_call_async_steps(app, call):
         checkout()
 
 
+def test_blocking_the_loop_that_a_workflow_needs_is_refused(app):
+    @app.workflow
+    async def checkout():
+        return "done"
+
+    async def main():
+        async with app:
+            handle = checkout.start()
+            with pytest.raises(dbos.InvalidArgument, match="result_async"):
+                handle.result(timeout=5)
+            assert await asyncio.to_thread(handle.result) == "done"
+
+    asyncio.run(main())
+
+
+def test_a_forgotten_await_warns():
+    with pytest.warns(RuntimeWarning, match="async_step.*never awaited"):
+        async_step()
+
+
+def test_a_closed_call_cannot_be_awaited():
+    call = async_step()
+    call.close()
+    with pytest.raises(RuntimeError, match="reuse"):
+        asyncio.run(call)
+
+
 def test_run_step_async_runs_a_def_in_a_thread(app, db):
     def locate(label):
         return [label, dbos.step_id(), threading.get_ident()]
@@ -175,7 +202,7 @@ def test_run_step_async_runs_a_def_in_a_thread(app, db):
 def test_a_step_cannot_start_a_workflow(app, echo):
     @app.workflow
     def checkout():
-        dbos.run_step("start", echo.start)
+        dbos.run_step("start", lambda: echo.start())
 
     with app, pytest.raises(dbos.InsideStep):
         checkout()

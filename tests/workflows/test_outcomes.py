@@ -8,7 +8,7 @@ import pytest
 
 import dbos_pg as dbos
 from tests.support import wait_until
-from tests.workflows.helpers import PARKED, recorded_steps
+from tests.workflows.helpers import PARKED, as_sync, recorded_steps
 
 
 def test_an_exception_is_the_outcome(app, client, flavour):
@@ -44,7 +44,9 @@ def test_any_other_exit_is_logged_and_recovered(app, db, flavour, kind, caplog):
     @app.workflow
     @flavour
     def checkout():
-        return (yield charge())
+        # Going on from here would leave a gap in the record.
+        with contextlib.suppress(BaseException):
+            return (yield charge())
 
     with app:
         handle = checkout.options(workflow_id="order-7").start()
@@ -56,6 +58,7 @@ def test_any_other_exit_is_logged_and_recovered(app, db, flavour, kind, caplog):
 
 def test_a_cancelled_run_makes_no_more_durable_calls(app, db, flavour, held_step, gate):
     ran, stops, ended = [], [], []
+    cancel = app.cancel_workflow if flavour is as_sync else app.cancel_workflow_async
 
     @dbos.step
     @flavour
@@ -67,9 +70,9 @@ def test_a_cancelled_run_makes_no_more_durable_calls(app, db, flavour, held_step
     def stubborn():
         with contextlib.suppress(BaseException):
             yield held_step()
-        for _ in range(2):
+        for call in (note, note, lambda: cancel("other")):
             try:
-                yield note()
+                yield call()
             except BaseException as stop:
                 stops.append(stop)
         ended.append(1)
@@ -84,7 +87,7 @@ def test_a_cancelled_run_makes_no_more_durable_calls(app, db, flavour, held_step
         gate.open()
         wait_until(lambda: ended)
     assert ran == []
-    assert [isinstance(stop, Exception) for stop in stops] == [False, False]
+    assert [isinstance(stop, Exception) for stop in stops] == [False] * 3
     assert db.execute("select status, output from dbos.workflows").fetchall() == [
         ("CANCELLED", None)
     ]

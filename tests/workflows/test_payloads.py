@@ -116,13 +116,13 @@ def test_a_first_run_sees_what_a_replay_would(app, flavour, crash_once):
 
 
 def test_an_error_comes_back_as_its_own_class(app, db, flavour, crash_once):
-    seen = []
+    seen, socket = [], object()
 
     @dbos.step
     @flavour
     def charge():
         error = Declined("4242", code=51)
-        error.socket = object()
+        error.socket = socket
         raise error
 
     @app.workflow
@@ -131,7 +131,7 @@ def test_an_error_comes_back_as_its_own_class(app, db, flavour, crash_once):
         try:
             yield charge()
         except Declined as error:
-            seen.append((str(error), error.card, error.code, hasattr(error, "socket")))
+            seen.append((str(error), error.card, error.code, error.socket is socket))
             crash_once()
             raise
 
@@ -205,7 +205,7 @@ def test_awkward_text_breaks_no_batch_and_no_view(app, db, text):
         raise ValueError(text)
 
     with app:
-        awkward, plain = give.start_many([(True,), (False,)])
+        awkward, plain = give.start(True), give.start(False)
         assert plain.result() == "plain"
         for handle in (awkward, fail.start()):
             try:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import dbos_pg as dbos
-from tests.workflows.helpers import column, count_workflows, wait_until_async
+from tests.workflows.helpers import column, wait_until_async
 
 
 def test_the_row_is_committed_before_the_body_starts(app, db, flavour):
@@ -133,19 +133,6 @@ def test_a_refused_start_does_not_fail_those_beside_it(app, echo):
     assert first is second is third is True
     for refusal in (blank, long, nul, surrogate):
         assert isinstance(refusal, dbos.InvalidArgument)
-
-
-def test_start_many_gives_handles_in_order(app, db, echo):
-    with app:
-        for workflow in (echo, echo.options(queue="orders")):
-            handles = workflow.start_many((number,) for number in range(5))
-            assert [handle.result() for handle in handles] == [0, 1, 2, 3, 4]
-            assert workflow.start_many([]) == []
-        with pytest.raises(dbos.InvalidArgument, match="workflow_id"):
-            echo.options(workflow_id="w").start_many([(1,), (2,)])
-        with pytest.raises(dbos.InvalidArgument, match="tuple"):
-            echo.start_many(["a", "b"])
-    assert count_workflows(db) == 10
 
 
 def test_options_add_up_and_leave_the_workflow_unchanged(app, echo):

@@ -1,3 +1,4 @@
+import asyncio
 from datetime import timedelta
 
 import pytest
@@ -123,11 +124,13 @@ def test_keys_differ_between_steps_and_workflows(app):
         ("backoff", -1),
         ("backoff", "2"),
         ("should_retry", True),
+        ("should_retry", ConnectionError),
+        ("should_retry", asyncio.sleep),
         ("name", " "),
         ("name", "x" * 513),
         ("name", "a\0"),
     ],
-    ids=lambda value: repr(value)[:20],
+    ids=lambda value: repr(value)[:15],
 )
 def test_a_bad_option_is_refused_by_name(option, value):
     with pytest.raises(dbos.InvalidArgument, match=option):
