@@ -10,6 +10,7 @@ from dbos_pg.core.arguments import require_count, require_text
 from dbos_pg.core.operations import Operation
 from dbos_pg.db.connection import connection_settings, open_connection
 from dbos_pg.db.engine import Engine
+from dbos_pg.errors import NotLaunched
 from dbos_pg.payloads import Formats
 from dbos_pg.steps.attempt import InThread
 
@@ -26,22 +27,25 @@ class Client(Producing, Managing):
         self._pool_size = require_count("pool_size", pool_size)
         self._formats = Formats()
         self._open_engine: Engine | None = None
+        self._is_closed = False
         self._lock = threading.Lock()
 
     def close(self) -> None:
         with self._lock:
+            self._is_closed = True
             engine, self._open_engine = self._open_engine, None
         if engine is not None and not engine.is_inherited:
             engine.close()
 
     def __enter__(self) -> Self:
+        self._is_closed = False
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
     async def __aenter__(self) -> Self:
-        return self
+        return self.__enter__()
 
     async def __aexit__(self, *exc_info: object) -> None:
         await asyncio.to_thread(self.close)
@@ -59,6 +63,8 @@ class Client(Producing, Managing):
         # The pool would only report a timeout, where this gives the cause.
         open_connection(self._settings).close()
         with self._lock:
+            if self._is_closed:
+                raise NotLaunched("the client is closed")
             if self._open_engine is None or self._open_engine is engine:
                 self._open_engine = Engine(self._settings, self._pool_size)
             return self._open_engine

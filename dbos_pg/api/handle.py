@@ -13,14 +13,11 @@ from dbos_pg.db.watcher import Condition
 from dbos_pg.errors import (
     DatabaseUnavailable,
     InvalidArgument,
-    UnexpectedStep,
     WorkflowNotFound,
-    WorkflowParked,
 )
 from dbos_pg.payloads import Hint
 from dbos_pg.steps.faces import faces
 from dbos_pg.steps.records import load_outcome
-from dbos_pg.worker.run import MISMATCH_REASON
 
 R = TypeVar("R")
 UNFINISHED = ("PENDING", "ENQUEUED", "DELAYED")
@@ -90,13 +87,8 @@ class WorkflowHandle(Generic[R]):
                 yield watch.within(remaining)
 
     def _load(self, row: tuple[Any, ...], hint: Hint) -> R:
-        _, status, output, error, serialization = row
-        try:
-            result: R = load_outcome(self._gateway._formats, serialization, output, error, hint)
-        except WorkflowParked as parked:
-            if status != "ERROR" and f"is parked: {MISMATCH_REASON}" in str(parked):
-                raise UnexpectedStep(str(parked)) from None
-            raise
+        _, _, output, error, serialization = row
+        result: R = load_outcome(self._gateway._formats, serialization, output, error, hint)
         return result
 
     def _not_found(self) -> WorkflowNotFound:

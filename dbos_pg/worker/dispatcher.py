@@ -93,10 +93,13 @@ class Dispatcher:
                 for workflow_id, token, *key, tag, input, deadline_in_ms, history, _ in rows:
                     definition = worker.definitions[tuple(key)]
                     slots = worker.slots_for(definition)
-                    slots.take(overbook=True)
                     room[slots] -= 1
                     run = worker.admit(definition, workflow_id, token, index_history(history))
-                    worker.start_body(run, tag, input, deadline_in_ms)
+                    if slots.take():
+                        worker.start_body(run, tag, input, deadline_in_ms)
+                    else:
+                        # A direct start took the slot while the claim was in flight.
+                        run.hand_over()
         finally:
             worker.holdings.close_claim(claim)
         return int(advice[-1])

@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 logger = logging.getLogger("dbos_pg")
 
-MISMATCH_REASON = "its code has changed"
-
 
 class RunEnded(asyncio.CancelledError):
     """Stops a body. A CancelledError, so that tasks which it passes through end quietly."""
@@ -105,8 +103,9 @@ class Run:
         recorded = self.history.get(step_id)
         if recorded is not None and (recorded.name, recorded.kind or kind) != (name, kind):
             self.park(
-                f"{MISMATCH_REASON}: step {step_id} was recorded as {recorded.name!r} "
-                f"({recorded.kind or 'step'}), and is now {name!r} ({kind})"
+                f"step {step_id} was recorded as {recorded.name!r} ({recorded.kind or 'step'}), "
+                f"and is now {name!r} ({kind})",
+                cause="diverged",
             )
         return step_id
 
@@ -171,6 +170,12 @@ class Run:
                 self._waits.discard(promise)
         self.check()
 
+    def look_again(self) -> None:
+        with self._lock:
+            waits = list(self._waits)
+        for promise in waits:
+            promise.resolve(True)
+
     def drain(self) -> None:
         """Let steps that are running be recorded, and then hand the workflow over."""
         self._is_draining = True
@@ -184,8 +189,8 @@ class Run:
         if self._release("handed_over"):
             logger.info("workflow %r is left for another worker", self.workflow_id)
 
-    def park(self, reason: str) -> NoReturn:
-        if self._release("parked", storable(reason)):
+    def park(self, reason: str, cause: str = "parked") -> NoReturn:
+        if self._release(cause, storable(reason)):
             logger.error("workflow %r is parked: %s", self.workflow_id, reason)
         self.stop_body()
 
@@ -217,14 +222,12 @@ class Run:
             if self.has_ended:
                 return False
             self.has_ended = True
-            waits = list(self._waits)
         if self.deadline is not None:
             self.deadline.cancel()
         self.worker.let_go(self, last_write)
         if not self.attempts:
             self._on_loop(self._cancel_task)
-        for promise in waits:
-            promise.resolve(True)
+        self.look_again()
         return True
 
     def _on_idle(self) -> None:

@@ -4,7 +4,6 @@ import asyncio
 import contextvars
 import logging
 import threading
-from collections import deque
 from collections.abc import Callable
 from functools import partial
 
@@ -17,8 +16,6 @@ logger = logging.getLogger("dbos_pg")
 
 
 class Slots:
-    """A claim in flight reserves nothing, so direct starts can overbook. The surplus waits here."""
-
     def __init__(self, size: int, on_vacancy: Callable[["Slots"], None]) -> None:
         self.size = size
         self._taken = 0
@@ -27,11 +24,11 @@ class Slots:
 
     @property
     def free(self) -> int:
-        return max(self.size - self._taken, 0)
+        return self.size - self._taken
 
-    def take(self, *, overbook: bool = False) -> bool:
+    def take(self) -> bool:
         with self._lock:
-            if self._taken >= self.size and not overbook:
+            if self._taken >= self.size:
                 return False
             self._taken += 1
             return True
@@ -72,7 +69,6 @@ class TaskSlots(Slots):
         self._own_loop: BackgroundLoop | None = None
         self._loop = loop
         self._tasks: set[asyncio.Task[None]] = set()
-        self._surplus: deque[tuple[Run, Operation[None]]] = deque()
 
     def start(self, run: Run, body: Operation[None]) -> None:
         with self._lock:
@@ -89,9 +85,6 @@ class TaskSlots(Slots):
             self._own_loop.close(timeout)
 
     def _spawn(self, run: Run, body: Operation[None]) -> None:
-        if len(self._tasks) >= self.size:
-            self._surplus.append((run, body))
-            return
         task = asyncio.create_task(drive_async(body), context=contextvars.Context())
         self._tasks.add(task)
         task.add_done_callback(partial(self._on_done, run))
@@ -101,6 +94,4 @@ class TaskSlots(Slots):
         if task.cancelled():
             run.crash(asyncio.CancelledError("its task was cancelled before it began"))
         self._tasks.discard(task)
-        if self._surplus:
-            self._spawn(*self._surplus.popleft())
         self.give_back()

@@ -51,7 +51,7 @@ class Worker:
 
     def start(self) -> None:
         self.lease.start()
-        self.engine.listener.subscribe(CONTROL, lambda payload: self.lease.check_now())
+        self.engine.listener.subscribe(CONTROL, self._on_control)
         self.housekeeper.start()
         self.dispatcher.start()
 
@@ -154,6 +154,15 @@ class Worker:
 
         last_write.on_settled(on_answer)
         self.writer.submit(last_write)
+
+    def _on_control(self, payload: str) -> None:
+        self.lease.check_now()
+        if payload == "clock":
+            # A test has moved the database's clock, so every timer of ours is wrong.
+            self.housekeeper.poke()
+            self.dispatcher.poke()
+            for run in self.holdings.snapshot().runs.values():
+                run.look_again()
 
     def _on_vacancy(self, slots: Slots) -> None:
         self.dispatcher.on_vacancy(slots)

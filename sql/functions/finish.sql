@@ -68,7 +68,14 @@ $$;
 comment on function dbos.finish_workflows is
 'Records workflow outcomes. Each item has workflow_id, token, and output or error.';
 
--- Gives up one locked run. p_cause is `handed_over`, `crashed`, `expired` or `parked`.
+-- How the reason starts when a workflow is parked because its replay met another call.
+create or replace function dbos._divergence()
+returns text
+language sql immutable as $$
+    select 'its code has changed: ';
+$$;
+
+-- Gives up one locked run. p_cause is `handed_over`, `crashed`, `expired`, `parked` or `diverged`.
 create or replace function dbos._release(p_id text, p_cause text, p_reason text)
 returns void
 language plpgsql as $$
@@ -83,6 +90,8 @@ begin
         perform dbos._halt(array[p_id], 'CANCELLED', dbos._deadline_reason());
     elsif p_cause = 'parked' then
         perform dbos._park(p_id, p_reason);
+    elsif p_cause = 'diverged' then
+        perform dbos._park(p_id, concat(dbos._divergence(), p_reason));
     elsif p_cause = 'crashed' then
         -- A pause that grows, so that a passing fault does not use up every attempt at once.
         perform dbos._disown(
@@ -115,7 +124,7 @@ begin
             perform dbos._release(
                 v_item.workflow_id,
                 dbos._checked_choice(
-                    'cause', v_item.cause, array['handed_over', 'crashed', 'expired', 'parked']
+                    'cause', v_item.cause, '{handed_over,crashed,expired,parked,diverged}'
                 ),
                 v_item.reason
             );

@@ -24,9 +24,15 @@ begin
             when 'CANCELLED' then dbos._engine_error('WorkflowCancelled', format(
                 'workflow %L was cancelled%s', workflow.workflow_uuid, ': ' || workflow.end_reason
             ))
-            when 'MAX_RECOVERY_ATTEMPTS_EXCEEDED' then dbos._engine_error('WorkflowParked', format(
-                'workflow %L is parked%s', workflow.workflow_uuid, ': ' || workflow.end_reason
-            ))
+            when 'MAX_RECOVERY_ATTEMPTS_EXCEEDED' then dbos._engine_error(
+                case
+                    when starts_with(workflow.end_reason, dbos._divergence()) then 'UnexpectedStep'
+                    else 'WorkflowParked'
+                end,
+                format(
+                    'workflow %L is parked%s', workflow.workflow_uuid, ': ' || workflow.end_reason
+                )
+            )
         end,
         case
             when workflow.status in ('SUCCESS', 'ERROR') then workflow.serialization

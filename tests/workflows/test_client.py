@@ -1,8 +1,10 @@
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import dbos_pg as dbos
+from tests.support import wait_until
 from tests.workflows.helpers import column
 
 
@@ -104,3 +106,14 @@ def test_a_missing_database_is_named_without_its_password(tmp_path):
     with pytest.raises(dbos.DBOSError, match="dbos-pg dev") as raised, dbos.Client(url) as client:
         client.enqueue("echo")
     assert "hunter2" not in str(raised.value)
+
+
+def test_closing_a_client_ends_its_waits(database_url):
+    client = dbos.Client(database_url, application="shop")
+    handle = client.enqueue("unserved")
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(handle.result)
+        wait_until(waiting.running)
+        client.close()
+        with pytest.raises(dbos.NotLaunched):
+            waiting.result(30)
