@@ -63,6 +63,8 @@ begin
         end_reason = null,
         updated_at = v_now
     where workflow.workflow_uuid = any(p_ids);
+
+    delete from dbos.waits as wait where wait.workflow_uuid = any(p_ids);
 end;
 $$;
 
@@ -365,6 +367,7 @@ begin
 
     if not found then
         perform dbos._release_delayed(v_worker.application_name, v_now);
+        perform dbos._deliver_signals(v_now);
         perform dbos._claim(
             v_worker, v_token, array[greatest(sync_slots, 0), greatest(async_slots, 0)], v_now
         );
@@ -383,7 +386,7 @@ begin
             claimed.inputs
         ),
         claimed.workflow_deadline_epoch_ms - dbos._now_ms(),
-        (select steps.history from dbos._history(claimed.workflow_uuid) as steps (history)),
+        (select steps.history from dbos._history(claimed.workflow_uuid, v_now) as steps (history)),
         null::bigint
     from (
         select workflow.*

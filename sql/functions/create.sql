@@ -185,7 +185,7 @@ begin
             queue_name, home_queue_name, queue_partition_key, deduplication_id, priority,
             workflow_timeout_ms, workflow_deadline_epoch_ms, delay_until_epoch_ms, wake_at,
             authenticated_user, assumed_role, authenticated_roles, attributes, serialization,
-            parent_workflow_id, created_at, updated_at
+            parent_workflow_id, is_awaited, created_at, updated_at
         )
         select
             wanted.id, p_row.status, p_row.name, p_row.class_name, p_row.config_name,
@@ -197,7 +197,7 @@ begin
             p_row.delay_until_epoch_ms, p_row.wake_at,
             p_row.authenticated_user, p_row.assumed_role, p_row.authenticated_roles,
             p_row.attributes, p_row.serialization,
-            p_row.parent_workflow_id, p_row.created_at, p_row.created_at
+            p_row.parent_workflow_id, p_row.is_awaited, p_row.created_at, p_row.created_at
         from unnest(p_ids) as wanted (id)
         on conflict do nothing
         returning workflow.workflow_uuid

@@ -71,7 +71,8 @@ language plpgsql as $$
 begin
     return greatest(
         dbos.sweep_deadlines(application, 1000),
-        dbos._release_delayed(application, dbos._now_ms())
+        dbos._release_delayed(application, dbos._now_ms()),
+        dbos._deliver_signals(dbos._now_ms())
     ) = 1000;
 end;
 $$;

@@ -101,20 +101,3 @@ end;
 $$;
 comment on procedure dbos.wait_workflow is
 'Gives workflow_result when the workflow ends or time is up. Not for use in a transaction.';
-
--- The numbers, from 1, of the conditions that hold. Each is {"kind": "result", "id": ...}.
-create or replace function dbos.check_conditions(conditions jsonb)
-returns setof bigint
-language plpgsql stable as $$
-begin
-    return query
-    select given.ordinality
-    from rows from (jsonb_to_recordset(conditions) as (kind text, id text)) with ordinality as given
-    where not dbos._is_active((
-        select workflow.status from dbos.workflow_status as workflow
-        where workflow.workflow_uuid = given.id
-    ));
-end;
-$$;
-comment on function dbos.check_conditions is
-'Says which of the things that a process waits for have happened.';

@@ -4,12 +4,10 @@
 create or replace function dbos._start(
     p_row dbos.workflow_status, p_request jsonb, p_default_ids text[]
 )
-returns json
+returns text[]
 language plpgsql as $$
 declare
     v_worker dbos.worker_leases;
-    v_ids text[];
-    v_owned record;
 begin
     if p_row.status = 'PENDING' and p_request ->> 'claim_id' is not null then
         v_worker := dbos._live_worker(p_request ->> 'worker_id');
@@ -21,17 +19,27 @@ begin
         p_row.wake_at := null;
     end if;
 
-    v_ids := dbos._create_workflows(
+    return dbos._create_workflows(
         p_row, p_request, p_default_ids, dbos._text_array(p_request -> 'inputs')
     );
+end;
+$$;
 
+-- The answer to a start: the ids, and a token if the request's worker is to run the first.
+create or replace function dbos._started(p_ids text[], p_request jsonb)
+returns json
+language plpgsql as $$
+declare
+    v_token constant text := (p_request ->> 'worker_id') || ':' || (p_request ->> 'claim_id');
+    v_owned record;
+begin
     select workflow.owner_xid, workflow.workflow_deadline_epoch_ms into v_owned
     from dbos.workflow_status as workflow
-    where workflow.workflow_uuid = v_ids[1]
-        and dbos._is_held(workflow.status, workflow.owner_xid, p_row.owner_xid);
+    where workflow.workflow_uuid = p_ids[1]
+        and dbos._is_held(workflow.status, workflow.owner_xid, v_token);
 
     return json_build_object(
-        'ids', v_ids,
+        'ids', p_ids,
         'token', v_owned.owner_xid,
         'deadline_in_ms', v_owned.workflow_deadline_epoch_ms - dbos._now_ms()
     );
@@ -43,8 +51,12 @@ returns table (item bigint, verdict text, detail json)
 language plpgsql as $$
 begin
     return query
-    select given.position, 'done', dbos._start(
-        dbos._draft_workflow(given.request), given.request, dbos._text_array(given.request -> 'ids')
+    select given.position, 'done', dbos._started(
+        dbos._start(
+            dbos._draft_workflow(given.request), given.request,
+            dbos._text_array(given.request -> 'ids')
+        ),
+        given.request
     )
     from jsonb_array_elements(items) with ordinality as given (request, position);
 end;

@@ -2,7 +2,7 @@
 
 -- The recorded steps of a workflow, and the failures of those that will be tried again, or null.
 -- Returns a set so that the planner inlines it.
-create or replace function dbos._history(p_id text)
+create or replace function dbos._history(p_id text, p_now bigint)
 returns setof json
 language sql stable as $$
     select json_agg(entry)
@@ -10,14 +10,16 @@ language sql stable as $$
         select
             step.function_id as step_id, step.function_name as name, step.kind, step.output,
             step.error, step.serialization, step.child_workflow_id as child_id,
-            null::integer as failures
+            step.attempts, null::integer as failures,
+            step.function_name = 'DBOS.sleep' and step.completed_at_epoch_ms > p_now as is_ahead
         from dbos.operation_outputs as step
         where step.workflow_uuid = p_id
         union all
         select
             failed.function_id, failed.function_name, 'step', null,
             null, null, null,
-            failed.failures
+            null, failed.failures,
+            false
         from dbos.step_failures as failed
         where failed.workflow_uuid = p_id
     ) as entry;

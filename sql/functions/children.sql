@@ -1,0 +1,177 @@
+-- Starting and awaiting workflows from a workflow.
+
+-- Hashed where it would pass the limit, so that a chain of children can go on for ever.
+create or replace function dbos._child_id(p_parent_id text, p_step_id integer)
+returns text
+language sql stable as $$
+    select case
+        when octet_length(p_parent_id || '-' || p_step_id) <= 1024
+            then p_parent_id || '-' || p_step_id
+        else encode(sha256(convert_to(p_parent_id || '-' || p_step_id, 'UTF8')), 'hex')
+    end;
+$$;
+
+-- Starts a child for each input of the request, and records each at its own step.
+-- Raises: 22023, DB001, 23505.
+create or replace function dbos._start_children(p_id text, p_step_id integer, p_request jsonb)
+returns json
+language plpgsql as $$
+declare
+    v_last_step_id constant integer := p_step_id + jsonb_array_length(p_request -> 'inputs') - 1;
+    v_now constant bigint := dbos._now_ms();
+    v_parent dbos.workflow_status;
+    v_child dbos.workflow_status;
+    v_ids text[];
+begin
+    v_ids := array(
+        select step.child_workflow_id
+        from dbos.operation_outputs as step
+        where step.workflow_uuid = p_id and step.function_id between p_step_id and v_last_step_id
+        order by step.function_id
+    );
+    if cardinality(v_ids) = v_last_step_id - p_step_id + 1 then
+        return dbos._started(v_ids, p_request);
+    end if;
+
+    select workflow.* into v_parent
+    from dbos.workflow_status as workflow
+    where workflow.workflow_uuid = p_id;
+
+    v_child := dbos._draft_workflow(p_request);
+    v_child.parent_workflow_id := p_id;
+    v_child.is_awaited := true;
+    v_child.authenticated_user := v_parent.authenticated_user;
+    v_child.assumed_role := v_parent.assumed_role;
+    v_child.authenticated_roles := v_parent.authenticated_roles;
+    if (p_request ->> 'inherits_deadline')::boolean then
+        v_child.workflow_deadline_epoch_ms := v_parent.workflow_deadline_epoch_ms;
+    end if;
+
+    -- A fork in the middle of start_many has the first few already.
+    p_request := jsonb_set(p_request, '{inputs}', jsonb_path_query_array(
+        p_request, '$.inputs[$first to last]', jsonb_build_object('first', cardinality(v_ids))
+    ));
+    v_ids := v_ids || dbos._start(v_child, p_request, array(
+        select dbos._child_id(p_id, step.id)
+        from generate_series(p_step_id + cardinality(v_ids), v_last_step_id) as step (id)
+    ));
+
+    insert into dbos.operation_outputs (
+        workflow_uuid, function_id, function_name, kind, child_workflow_id, serialization,
+        started_at_epoch_ms, completed_at_epoch_ms, retention_timestamp, application_name
+    )
+    select
+        p_id, p_step_id + child.position - 1, v_child.name, 'child', child.id, 'portable_json',
+        v_now, v_now, v_now, v_parent.application_name
+    from unnest(v_ids) with ordinality as child (id, position)
+    on conflict do nothing;
+
+    return dbos._started(v_ids, p_request);
+end;
+$$;
+
+-- Safe to repeat.
+-- Locks: each item's workflow, skipping the busy ones. Raises: 22023, DB001, DB003, 23505.
+create or replace function dbos.start_children(items jsonb)
+returns table (item bigint, verdict text, detail json)
+language plpgsql as $$
+declare
+    v_item jsonb;
+begin
+    for v_item, item in select given.* from jsonb_array_elements(items) with ordinality as given
+    loop
+        detail := null;
+        verdict := dbos._fence(v_item ->> 'workflow_id', v_item ->> 'token');
+        if verdict = 'done' then
+            detail := dbos._start_children(
+                v_item ->> 'workflow_id',
+                dbos._required('step_id', (v_item ->> 'step_id')::integer),
+                dbos._required('request', v_item -> 'request')
+            );
+        end if;
+        return next;
+    end loop;
+end;
+$$;
+comment on function dbos.start_children is
+'Starts children with their checkpoints. Each item has workflow_id, token, step_id and request.';
+
+-- Records another workflow's outcome under that workflow's tag. A parked one is still awaited.
+create or replace function dbos._await_workflow(p_item jsonb)
+returns json
+language plpgsql as $$
+declare
+    v_child_id constant text := p_item ->> 'child_id';
+    v_give_up_at bigint := dbos._never();
+    v_outcome record;
+begin
+    if p_item ->> 'timeout_ms' is not null then
+        v_give_up_at := dbos._give_up_at(p_item);
+    end if;
+
+    select outcome.* into v_outcome from dbos.workflow_outcomes(array[v_child_id]) as outcome;
+
+    if not found then
+        return dbos._record_step(p_item, p_child_id => v_child_id, p_error => dbos._engine_error(
+            'WorkflowNotFound', format('workflow_id %L does not exist', v_child_id)
+        ));
+    elsif v_outcome.status in ('SUCCESS', 'ERROR') then
+        return dbos._record_step(
+            p_item, v_outcome.output, v_outcome.error, v_outcome.serialization, v_child_id
+        );
+    end if;
+
+    -- A deadline that both share must cancel the parent too, not reach it as its child's error.
+    if v_outcome.status = 'CANCELLED' and not dbos._has_expired(p_item ->> 'workflow_id') then
+        return dbos._record_step(p_item, p_child_id => v_child_id, p_error => dbos._engine_error(
+            'AwaitedWorkflowCancelled', v_outcome.error::json ->> 'message'
+        ));
+    end if;
+    return dbos._wait_or_time_out(p_item, v_give_up_at);
+end;
+$$;
+
+create or replace function dbos._has_expired(p_id text)
+returns boolean
+language plpgsql as $$
+begin
+    perform from dbos.workflow_status as workflow
+    where workflow.workflow_uuid = p_id and workflow.workflow_deadline_epoch_ms <= dbos._now_ms();
+    return found;
+end;
+$$;
+
+-- Of workflows that have an outcome or are gone, the one that ended first. Null if there is none.
+create or replace function dbos.first_finished(workflow_ids text[])
+returns text
+language plpgsql stable as $$
+begin
+    return (
+        select candidate.id
+        from unnest(workflow_ids) with ordinality as candidate (id, position)
+        where dbos._has_happened('outcome', candidate.id, null, null)
+        order by
+            (
+                select workflow.completed_at from dbos.workflow_status as workflow
+                where workflow.workflow_uuid = candidate.id
+            ),
+            candidate.position
+        limit 1
+    );
+end;
+$$;
+comment on function dbos.first_finished is
+'The id of the first of these workflows to have ended, or null if none has.';
+
+create or replace function dbos._select_workflow(p_item jsonb)
+returns json
+language plpgsql as $$
+declare
+    v_winner constant text := dbos.first_finished(dbos._text_array(p_item -> 'ids'));
+begin
+    if v_winner is null then
+        return dbos._waiting_until(dbos._never());
+    end if;
+    return dbos._record_step(p_item, to_json(v_winner)::text);
+end;
+$$;

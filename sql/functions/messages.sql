@@ -1,0 +1,143 @@
+-- The stored form of a topic. Unlike a name, a topic may be empty.
+create or replace function dbos._checked_topic(p_topic text)
+returns text
+language sql as $$
+    select case
+        when p_topic is null then '__null__topic__'
+        when octet_length(p_topic) > 512 then dbos._checked_name('topic', p_topic)
+        else p_topic
+    end;
+$$;
+
+-- Safe to repeat with the same key.
+-- Locks: the destination's key. Raises: 22023; 23503, as the official function does, for an
+-- unknown destination.
+create or replace function dbos._send(
+    p_destination_id text, p_message text, p_topic text, p_key text, p_serialization text
+)
+returns void
+language plpgsql as $$
+begin
+    perform dbos._checked_id('destination_id', dbos._required('destination_id', p_destination_id));
+    perform from dbos.workflow_status as workflow
+    where workflow.workflow_uuid = p_destination_id
+    for key share;
+    if not found then
+        raise exception 'destination_id % does not exist', quote_literal(p_destination_id)
+            using errcode = '23503';
+    end if;
+
+    insert into dbos.notifications (
+        message_uuid, destination_uuid, topic, message, serialization, created_at_epoch_ms
+    )
+    values (
+        coalesce(p_key || '::' || p_destination_id, gen_random_uuid()::text), p_destination_id,
+        dbos._checked_topic(p_topic), dbos._required('message', p_message),
+        coalesce(p_serialization, 'portable_json'), dbos._now_ms()
+    )
+    on conflict do nothing;
+end;
+$$;
+
+-- The signature is the official one.
+create or replace function dbos.send_message(
+    destination_id text, message json, topic text default null, message_id text default null
+)
+returns void
+language plpgsql as $$
+begin
+    perform dbos._send(
+        destination_id, dbos._checked_payload('message', message::text), topic,
+        dbos._checked_name('message_id', message_id), null
+    );
+end;
+$$;
+comment on function dbos.send_message is
+'Sends a message to a workflow. A message_id is delivered once to each destination.';
+
+create or replace function dbos.submit_messages(messages jsonb)
+returns void
+language plpgsql as $$
+begin
+    perform dbos._send(
+        given.destination_id, given.message, given.topic,
+        dbos._checked_name('idempotency_key', given.idempotency_key), given.serialization
+    )
+    from jsonb_to_recordset(messages) as given (
+        destination_id text, message text, topic text, idempotency_key text, serialization text
+    );
+end;
+$$;
+comment on function dbos.submit_messages is
+'Sends encoded messages, all or none. For SDKs; others call dbos.send_message.';
+
+create or replace function dbos._send_from_workflow(p_item jsonb)
+returns json
+language plpgsql as $$
+begin
+    perform dbos.submit_messages(p_item -> 'messages');
+    return dbos._record_step(p_item);
+end;
+$$;
+
+create or replace function dbos._next_message(p_id text, p_topic text)
+returns text
+language plpgsql stable as $$
+begin
+    return (
+        select sent.message_uuid
+        from dbos.notifications as sent
+        where sent.destination_uuid = p_id
+            and coalesce(sent.topic, '__null__topic__') = p_topic
+            and not sent.consumed
+        order by sent.arrival nulls first, sent.created_at_epoch_ms
+        limit 1
+    );
+end;
+$$;
+
+create or replace function dbos._recv(p_item jsonb)
+returns json
+language plpgsql as $$
+declare
+    v_topic constant text := dbos._checked_topic(p_item ->> 'topic');
+    v_give_up_at constant bigint := dbos._give_up_at(p_item);
+    v_message_id constant text := dbos._next_message(p_item ->> 'workflow_id', v_topic);
+    v_taken record;
+begin
+    update dbos.notifications as sent
+    set consumed = true, consumed_by_function_id = (p_item ->> 'step_id')::integer
+    where sent.message_uuid = v_message_id
+    returning sent.message, sent.serialization into v_taken;
+
+    if not found then
+        return dbos._wait_or_time_out(p_item, v_give_up_at);
+    end if;
+    return dbos._record_step(p_item, v_taken.message, null, v_taken.serialization);
+end;
+$$;
+
+-- Official readers do not say that they wait, so their channels always notify.
+create or replace function dbos._notify_readers(p_channel text, p_id text, p_key text)
+returns void
+language sql as $$
+    select pg_notify(p_channel, p_id || '::' || p_key)
+    where octet_length(p_id || '::' || p_key) < 8000;
+$$;
+
+-- The function and the trigger have the official names, so that there is only one of each.
+create or replace function dbos.notifications_function()
+returns trigger
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    perform dbos._notify_readers(
+        'dbos_notifications_channel', new.destination_uuid, coalesce(new.topic, '__null__topic__')
+    );
+    return new;
+end;
+$$;
+comment on function dbos.notifications_function is 'Tells listeners of a new message.';
+
+create or replace trigger dbos_notifications_trigger
+after insert on dbos.notifications
+for each row execute function dbos.notifications_function();

@@ -1,0 +1,169 @@
+-- The durable calls that the engine itself carries out. Each act is one function, which takes the
+-- item of a workflow that is locked, and gives the step that it recorded or else how long to wait.
+
+create or replace function dbos._recorded_step(p_id text, p_step_id integer)
+returns json
+language plpgsql as $$
+begin
+    return (
+        select json_build_object(
+            'step_id', step.function_id, 'name', step.function_name, 'output', step.output,
+            'error', step.error, 'serialization', step.serialization,
+            'child_id', step.child_workflow_id, 'attempts', step.attempts
+        )
+        from dbos.operation_outputs as step
+        where step.workflow_uuid = p_id and step.function_id = p_step_id
+    );
+end;
+$$;
+
+-- Records the outcome of the item's step, and gives the record.
+create or replace function dbos._record_step(
+    p_item jsonb,
+    p_output text default null,
+    p_error text default null,
+    p_serialization text default null,
+    p_child_id text default null,
+    p_attempts integer default null
+)
+returns json
+language plpgsql as $$
+declare
+    v_id constant text := p_item ->> 'workflow_id';
+    v_step_id constant integer := (p_item ->> 'step_id')::integer;
+    v_now constant bigint := dbos._now_ms();
+begin
+    insert into dbos.operation_outputs (
+        workflow_uuid, function_id, function_name, kind, output, error, serialization,
+        child_workflow_id, attempts,
+        started_at_epoch_ms, completed_at_epoch_ms, retention_timestamp, application_name
+    )
+    select
+        v_id, v_step_id, p_item ->> 'name', coalesce(p_item ->> 'kind', 'builtin'), p_output,
+        p_error, coalesce(p_serialization, 'portable_json'),
+        p_child_id, p_attempts,
+        v_now - coalesce((p_item ->> 'elapsed_ms')::bigint, 0), v_now, v_now,
+        workflow.application_name
+    from dbos.workflow_status as workflow
+    where workflow.workflow_uuid = v_id;
+
+    return dbos._recorded_step(v_id, v_step_id);
+end;
+$$;
+
+-- The wake time that is recorded at p_step_id, which the first call sets. Null p_ms is for ever.
+create or replace function dbos._wake_time(
+    p_id text, p_step_id integer, p_argument text, p_ms numeric
+)
+returns bigint
+language plpgsql as $$
+declare
+    v_now constant bigint := dbos._now_ms();
+    v_wake_at bigint;
+begin
+    select step.output::bigint into v_wake_at
+    from dbos.operation_outputs as step
+    where step.workflow_uuid = p_id and step.function_id = p_step_id;
+
+    if not found then
+        v_wake_at :=
+            dbos._after(v_now, coalesce(dbos._checked_duration(p_argument, p_ms), dbos._never()));
+        insert into dbos.operation_outputs (
+            workflow_uuid, function_id, function_name, kind, output, serialization,
+            started_at_epoch_ms, completed_at_epoch_ms, retention_timestamp, application_name
+        )
+        select
+            p_id, p_step_id, 'DBOS.sleep', 'builtin', v_wake_at::text, 'portable_json',
+            v_now, v_wake_at, v_now, workflow.application_name
+        from dbos.workflow_status as workflow
+        where workflow.workflow_uuid = p_id;
+    end if;
+    return v_wake_at;
+end;
+$$;
+
+-- When a wait gives up. It is recorded at the step after the item's, before the first look.
+create or replace function dbos._give_up_at(p_item jsonb)
+returns bigint
+language sql as $$
+    select dbos._wake_time(
+        p_item ->> 'workflow_id', (p_item ->> 'step_id')::integer + 1,
+        'timeout', (p_item ->> 'timeout_ms')::numeric
+    );
+$$;
+
+-- A timeout is a step with no output, where a null value is the text `null`.
+create or replace function dbos._wait_or_time_out(p_item jsonb, p_give_up_at bigint)
+returns json
+language plpgsql as $$
+begin
+    return coalesce(dbos._waiting_until(p_give_up_at), dbos._record_step(p_item));
+end;
+$$;
+
+create or replace function dbos._perform_step(p_item jsonb)
+returns json
+language plpgsql as $$
+declare
+    v_id constant text := p_item ->> 'workflow_id';
+    v_step_id constant integer := dbos._required('step_id', (p_item ->> 'step_id')::integer);
+    v_recorded json;
+begin
+    if p_item ->> 'act' = 'sleep' then
+        return dbos._waiting_until(
+            dbos._wake_time(v_id, v_step_id, 'duration', (p_item ->> 'duration_ms')::numeric)
+        );
+    end if;
+
+    v_recorded := dbos._recorded_step(v_id, v_step_id);
+    if v_recorded is not null then
+        return v_recorded;
+    end if;
+
+    case p_item ->> 'act'
+        when 'look' then return null;
+        when 'record' then
+            return dbos._record_step(
+                p_item, p_item ->> 'output', p_item ->> 'error', p_item ->> 'serialization'
+            );
+        when 'await' then return dbos._await_workflow(p_item);
+        when 'select' then return dbos._select_workflow(p_item);
+        when 'send' then return dbos._send_from_workflow(p_item);
+        when 'recv' then return dbos._recv(p_item);
+        when 'set_event' then return dbos._set_event(p_item);
+        when 'get_event' then return dbos._await_event(p_item);
+        when 'write_stream' then return dbos._write_stream(p_item);
+        when 'close_stream' then return dbos._close_stream(p_item);
+        when 'read_stream' then return dbos._await_stream_value(p_item);
+        else
+            raise exception 'act % is unknown', quote_nullable(p_item ->> 'act')
+                using errcode = '22023';
+    end case;
+end;
+$$;
+
+-- Safe to repeat, which is also how a waiting step looks again.
+-- Locks: each item's workflow, skipping the busy ones. Raises: 22023, 23503.
+create or replace function dbos.perform_steps(items jsonb)
+returns table (item bigint, verdict text, detail json)
+language plpgsql as $$
+declare
+    v_item jsonb;
+begin
+    for v_item, item in select given.* from jsonb_array_elements(items) with ordinality as given
+    loop
+        detail := null;
+        verdict := dbos._fence(v_item ->> 'workflow_id', v_item ->> 'token');
+        if verdict = 'done' then
+            detail := dbos._perform_step(v_item);
+            -- By its first key, since parsing a record would mean parsing its payload.
+            if starts_with(detail::text, '{"wake_at"') then
+                verdict := 'waiting';
+            end if;
+        end if;
+        return next;
+    end loop;
+end;
+$$;
+comment on function dbos.perform_steps is
+'Sleeps, sends, receives, awaits and so on, each with its checkpoint. The detail is the record.';
