@@ -2,10 +2,29 @@
 
 from dbos_pg.api.app import DBOS
 from dbos_pg.api.client import Client
+from dbos_pg.api.composing import (
+    join_workflows,
+    join_workflows_async,
+    select_workflow,
+    select_workflow_async,
+)
 from dbos_pg.api.handle import WorkflowHandle
+from dbos_pg.api.in_workflow import (
+    get_event,
+    get_event_async,
+    read_stream,
+    read_stream_async,
+    send,
+    send_async,
+    send_bulk,
+    send_bulk_async,
+)
+from dbos_pg.api.messaging import Message
 from dbos_pg.api.options import INHERIT
 from dbos_pg.api.queues import RateLimit
 from dbos_pg.api.status import WorkflowStatus
+from dbos_pg.api.streams import StreamValue
+from dbos_pg.api.transaction import transaction
 from dbos_pg.api.workflow import Workflow, workflow
 from dbos_pg.errors import (
     AwaitedWorkflowCancelled,
@@ -30,18 +49,37 @@ from dbos_pg.errors import (
     WrongInstance,
 )
 from dbos_pg.steps.attempt import StepStatus
+from dbos_pg.steps.cancellation import CancellationToken
+from dbos_pg.steps.publishing import (
+    close_stream,
+    close_stream_async,
+    set_event,
+    set_event_async,
+    write_stream,
+    write_stream_async,
+)
+from dbos_pg.steps.racing import select_step
 from dbos_pg.steps.step import run_step, run_step_async, step
-from dbos_pg.steps.whereabouts import idempotency_key, step_id, step_status, workflow_id
+from dbos_pg.steps.waiting import recv, recv_async, sleep, sleep_async
+from dbos_pg.steps.whereabouts import (
+    cancellation_token,
+    idempotency_key,
+    step_id,
+    step_status,
+    workflow_id,
+)
 
 __all__ = [
     "DBOS",
     "INHERIT",
     "AwaitedWorkflowCancelled",
+    "CancellationToken",
     "Client",
     "DBOSError",
     "DatabaseUnavailable",
     "InsideStep",
     "InvalidArgument",
+    "Message",
     "NotInWorkflow",
     "NotLaunched",
     "PortableError",
@@ -52,6 +90,7 @@ __all__ = [
     "StepBuiltElsewhere",
     "StepStatus",
     "StepTimeout",
+    "StreamValue",
     "UnexpectedStep",
     "UnknownSerialization",
     "Workflow",
@@ -62,12 +101,37 @@ __all__ = [
     "WorkflowParked",
     "WorkflowStatus",
     "WrongInstance",
+    "cancellation_token",
+    "close_stream",
+    "close_stream_async",
+    "get_event",
+    "get_event_async",
     "idempotency_key",
+    "join_workflows",
+    "join_workflows_async",
+    "read_stream",
+    "read_stream_async",
+    "recv",
+    "recv_async",
     "run_step",
     "run_step_async",
+    "select_step",
+    "select_workflow",
+    "select_workflow_async",
+    "send",
+    "send_async",
+    "send_bulk",
+    "send_bulk_async",
+    "set_event",
+    "set_event_async",
+    "sleep",
+    "sleep_async",
     "step",
     "step_id",
     "step_status",
+    "transaction",
     "workflow",
     "workflow_id",
+    "write_stream",
+    "write_stream_async",
 ]

@@ -13,10 +13,11 @@ import psycopg
 
 from dbos_pg.api.launches import launched
 from dbos_pg.api.managing import Managing
+from dbos_pg.api.messaging import Messaging
 from dbos_pg.api.producing import Producing
 from dbos_pg.api.queues import QueueSettings, queue_arguments
 from dbos_pg.api.workflow import Workflow, workflow_decorator
-from dbos_pg.core.arguments import Duration, require_count, require_text, to_seconds
+from dbos_pg.core.arguments import Duration, require_count, require_string, require_text, to_seconds
 from dbos_pg.db.calls import Call
 from dbos_pg.db.connection import Connection, connection_settings, open_connection
 from dbos_pg.db.database import explained
@@ -37,7 +38,7 @@ from dbos_pg.worker.run import Run
 from dbos_pg.worker.worker import Worker
 
 
-class DBOS(Producing, Managing):
+class DBOS(Producing, Messaging, Managing):
     """An application. It connects to nothing until it is launched.
 
     `max_threads` and `max_tasks` bound the sync and the async workflows that run at once. A frozen
@@ -102,9 +103,7 @@ class DBOS(Producing, Managing):
         **settings: Unpack[QueueSettings],
     ) -> str:
         """Declare a queue and return its name. It is stored at launch, or at once after it."""
-        if name is None:
-            raise InvalidArgument("a queue's name must be a string, not None")
-        require_text(name=name, on_conflict=on_conflict)
+        require_string(name=name, on_conflict=on_conflict)
         call = Call(
             "register_queue",
             name=name,

@@ -5,6 +5,7 @@ import threading
 from typing import Self
 
 from dbos_pg.api.managing import Managing
+from dbos_pg.api.messaging import Messaging
 from dbos_pg.api.producing import Producing
 from dbos_pg.core.arguments import require_count, require_text
 from dbos_pg.core.operations import Operation
@@ -15,7 +16,7 @@ from dbos_pg.payloads import Formats
 from dbos_pg.steps.attempt import InThread
 
 
-class Client(Producing, Managing):
+class Client(Producing, Messaging, Managing):
     """Enqueues, awaits and manages workflows. It starts no worker, and connects at first use."""
 
     def __init__(

@@ -1,15 +1,21 @@
 """What an app and a client have in common: a way to the engine."""
 
+import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from dbos_pg.core.operations import Effect, Operation
 from dbos_pg.core.promise import Promise
 from dbos_pg.db.calls import Call
+from dbos_pg.db.connection import Connection
 from dbos_pg.db.engine import Engine
-from dbos_pg.errors import DatabaseUnavailable
-from dbos_pg.payloads import Formats
+from dbos_pg.db.watcher import Condition
+from dbos_pg.errors import DatabaseUnavailable, InvalidArgument
+from dbos_pg.payloads import Formats, Hint
+from dbos_pg.steps.recorded_calls import recorded_call
 from dbos_pg.worker.context import Place
+from dbos_pg.worker.run import Run
 
 
 class Gateway(ABC):
@@ -37,6 +43,57 @@ class Gateway(ABC):
         rows: list[Any] = yield from self._patiently(engine.database.call(call, **cursor))
         return rows
 
+    def _operate(self, name: str, action: Callable[[Connection], Any], type: Any) -> Operation[Any]:
+        """Do something on a connection. In a workflow it is the step `DBOS.<name>`, of `type`."""
+        if isinstance(run := self._place(), Run):
+            return recorded_call(run, f"DBOS.{name}", action, Hint.of(type))
+
+        def plainly() -> Operation[Any]:
+            engine = yield from self._connect()
+            return (yield from self._patiently(engine.database.use(action)))
+
+        return plainly()
+
+    def _forward(self, name: str, call: Call, type: Any) -> Operation[Any]:
+        """`_operate`, for a SQL function that gives one value."""
+        return self._operate(name, lambda c: c.rows(call.statement, call.parameters)[0][0], type)
+
+    def _wait_for(
+        self,
+        look: Call,
+        conditions: Sequence[Condition],
+        seconds: float | None,
+        is_enough: Callable[[list[Any]], object] = bool,
+    ) -> Operation[Any]:
+        """Look whenever a condition may hold. Gives the rows, or None if time is up first."""
+        give_up_at = None if seconds is None else time.monotonic() + seconds
+        while True:
+            engine = yield from self._connect()
+            with engine.watcher.watch(*conditions) as watch:
+                outage = None
+                try:
+                    if is_enough(rows := (yield from self._call(look))):
+                        return rows
+                except DatabaseUnavailable as error:
+                    outage = error
+                remaining = None if give_up_at is None else give_up_at - time.monotonic()
+                if remaining is not None and remaining <= 0:
+                    if outage is not None:
+                        raise outage
+                    return None
+                if (here := self._place()) is not None:
+                    # A step that waits must notice when it is abandoned.
+                    here.check()
+                    remaining = min(remaining or 1, 1)
+                yield watch.within(remaining)
+
+    def _check_connection(self, connection: Any) -> None:
+        if connection is not None and isinstance(self._place(), Run):
+            raise InvalidArgument(
+                "a replay would repeat what a workflow's body does on `connection`: "
+                "do it in a @dbos.transaction, on that step's own connection"
+            )
+
     def _patiently(self, effect: Effect) -> Operation[Any]:
         """Code in a workflow waits out an outage, which must not become the workflow's outcome."""
         while True:
@@ -45,5 +102,5 @@ class Gateway(ABC):
             except DatabaseUnavailable:
                 if (here := self._place()) is None:
                     raise
-                here.run.check()
+                here.check()
             yield Promise[None]().within(0.5)

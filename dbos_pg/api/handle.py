@@ -1,7 +1,7 @@
 """A handle on one workflow."""
 
 import asyncio
-import time
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from dbos_pg.api.gateway import Gateway
@@ -11,13 +11,14 @@ from dbos_pg.core.operations import Operation
 from dbos_pg.db.calls import Call
 from dbos_pg.db.watcher import Condition
 from dbos_pg.errors import (
-    DatabaseUnavailable,
     InvalidArgument,
     WorkflowNotFound,
 )
 from dbos_pg.payloads import Hint
+from dbos_pg.steps.children import Awaiting
 from dbos_pg.steps.faces import faces
 from dbos_pg.steps.records import load_outcome
+from dbos_pg.worker.run import Run
 
 R = TypeVar("R")
 UNFINISHED = ("PENDING", "ENQUEUED", "DELAYED")
@@ -42,23 +43,22 @@ class WorkflowHandle(Generic[R]):
 
         After `timeout` this raises TimeoutError, and the workflow goes on.
         """
-        seconds = None if timeout is None else to_seconds("timeout", timeout)
-        return self._await_outcome(seconds, self._returns if type is None else Hint.of(type))
+        hint = self._returns if type is None else Hint.of(type)
+        if isinstance(run := self._gateway._place(), Run):
+            return Awaiting(run, hint, timeout).durable_outcome_of(self.workflow_id)
+        return self._await_outcome(
+            None if timeout is None else to_seconds("timeout", timeout), hint
+        )
 
     def _status(self) -> Operation[WorkflowStatus]:
         """The workflow's row as it is now."""
-        engine = yield from self._gateway._connect()
-        read = engine.database.use(lambda c: read_status(c, self.workflow_id))
-        status: WorkflowStatus | None = yield from self._gateway._patiently(read)
-        if status is None:
-            raise self._not_found()
-        return status
+        read = partial(read_status, workflow_id=self.workflow_id)
+        return self._gateway._operate("getStatus", read, WorkflowStatus)
 
     def _cancel(self) -> Operation[str]:
         """Cancel the workflow. Returns "cancelled", or "already_finished"."""
         call = Call("cancel_workflow", workflow_id=self.workflow_id)
-        [(outcome,)] = yield from self._gateway._call(call)
-        return str(outcome)
+        return self._gateway._forward("cancelWorkflow", call, str)
 
     result, result_async = faces(_result)
     status, status_async = faces(_status)
@@ -67,32 +67,19 @@ class WorkflowHandle(Generic[R]):
     def _await_outcome(self, seconds: float | None, hint: Hint) -> Operation[R]:
         if self._loop is not None:
             yield _KeepUnblocked(self._loop)
-        give_up_at = None if seconds is None else time.monotonic() + seconds
-        look = Call("workflow_outcomes", workflow_ids=[self.workflow_id])
-        while True:
-            engine = yield from self._gateway._connect()
-            with engine.watcher.watch(Condition("result", self.workflow_id)) as watch:
-                try:
-                    rows = yield from self._gateway._call(look)
-                except DatabaseUnavailable:
-                    pass  # The watch outlasts the outage.
-                else:
-                    if not rows:
-                        raise self._not_found()
-                    if rows[0][1] not in UNFINISHED:
-                        return self._load(rows[0], hint)
-                remaining = None if give_up_at is None else give_up_at - time.monotonic()
-                if remaining is not None and remaining <= 0:
-                    raise TimeoutError(f"workflow {self.workflow_id!r} has not finished yet")
-                yield watch.within(remaining)
-
-    def _load(self, row: tuple[Any, ...], hint: Hint) -> R:
-        _, _, output, error, serialization = row
+        rows = yield from self._gateway._wait_for(
+            Call("workflow_outcomes", workflow_ids=[self.workflow_id]),
+            [Condition("result", self.workflow_id)],
+            seconds,
+            lambda rows: not rows or rows[0][1] not in UNFINISHED,
+        )
+        if rows is None:
+            raise TimeoutError(f"workflow {self.workflow_id!r} has not finished yet")
+        if not rows:
+            raise WorkflowNotFound(f"workflow_id {self.workflow_id!r} does not exist")
+        [(_, _, output, error, serialization)] = rows
         result: R = load_outcome(self._gateway._formats, serialization, output, error, hint)
         return result
-
-    def _not_found(self) -> WorkflowNotFound:
-        return WorkflowNotFound(f"workflow_id {self.workflow_id!r} does not exist")
 
 
 class _KeepUnblocked:

@@ -7,7 +7,7 @@ from dbos_pg.api.gateway import Gateway
 from dbos_pg.api.handle import WorkflowHandle
 from dbos_pg.api.options import StartOptions, to_request
 from dbos_pg.api.starting import start_workflows
-from dbos_pg.core.arguments import require_text
+from dbos_pg.core.arguments import require_string
 from dbos_pg.core.operations import Operation, mapped
 from dbos_pg.errors import InvalidArgument
 from dbos_pg.payloads import ANY, Hint
@@ -32,7 +32,7 @@ class Producing(Gateway):
             raise InvalidArgument(f"workflow_name must be a string, not {workflow_name!r}")
         if named_args is not None and not isinstance(named_args, Mapping):
             raise InvalidArgument("named_args must be a dict")
-        format = self._formats.get(serialization)
+        format = self._formats.choose(serialization)
         request = to_request(
             options,
             workflow_name=workflow_name,
@@ -52,9 +52,9 @@ class Producing(Gateway):
         self, workflow_id: str, *, type: Any = None
     ) -> Operation[WorkflowHandle[Any]]:
         """A handle on a workflow that exists. `type` is the type of its result."""
-        require_text(workflow_id=workflow_id)
+        require_string(workflow_id=workflow_id)
         handle: WorkflowHandle[Any] = WorkflowHandle(self, workflow_id, Hint.of(type))
         return mapped(handle._status(), lambda status: handle)
 
-    enqueue, enqueue_async = faces(_enqueue)
+    enqueue, enqueue_async = faces(_enqueue, can_race=False)
     retrieve_workflow, retrieve_workflow_async = faces(_retrieve_workflow)

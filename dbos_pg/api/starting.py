@@ -7,7 +7,8 @@ from dbos_pg.api.gateway import Gateway
 from dbos_pg.core.operations import Operation
 from dbos_pg.db.borrowed import call_in_transaction
 from dbos_pg.db.calls import Call, to_json
-from dbos_pg.errors import InsideStep, InvalidArgument, WorkerUnknown
+from dbos_pg.errors import InsideStep, WorkerUnknown
+from dbos_pg.steps.children import start_children
 from dbos_pg.worker.definition import Definition
 from dbos_pg.worker.run import Run
 from dbos_pg.worker.worker import Worker
@@ -23,14 +24,16 @@ def start_workflows(
     """Gives the ids. `local` is the worker that should run a direct start if it has room."""
     here = gateway._place()
     name = request["workflow_name"]
+    gateway._check_connection(connection)
+    runs_here = None if "queue_name" in request or "many" in request else local
     if isinstance(here, Run):
-        raise InvalidArgument(f"{name} cannot be started from a workflow")
+        return start_children(here, request, runs_here and runs_here[1])
     if here is not None and connection is None:
         raise InsideStep(f"{name} cannot be started in {here}: start it from the workflow's body")
     # Bringing the ids makes the call safe to repeat.
     request["ids"] = [str(uuid.uuid4()) for _ in request["inputs"]]
-    if local is not None and connection is None and "queue_name" not in request:
-        return _start_directly(gateway, request, *local)
+    if runs_here is not None and connection is None:
+        return _start_directly(gateway, request, *runs_here)
     return _submit(gateway, request, connection)
 
 

@@ -9,6 +9,7 @@ from psycopg.abc import Buffer
 from psycopg.rows import dict_row
 
 from dbos_pg.db.connection import Connection
+from dbos_pg.errors import WorkflowNotFound
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,11 @@ _QUERY = (
 )
 
 
-def read_status(connection: Connection, workflow_id: str) -> WorkflowStatus | None:
+def read_status(connection: Connection, workflow_id: str) -> WorkflowStatus:
     row = readable_cursor(connection).execute(_QUERY, [workflow_id]).fetchone()
-    return None if row is None else WorkflowStatus(**row)
+    if row is None:
+        raise WorkflowNotFound(f"workflow_id {workflow_id!r} does not exist")
+    return WorkflowStatus(**row)
 
 
 def readable_cursor(connection: Connection) -> psycopg.Cursor[dict[str, Any]]:

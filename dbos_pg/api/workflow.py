@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, Generic, ParamSpec, Protocol, Self, TypedDict, TypeVar, Unpack, overload
 
 from dbos_pg.api.gateway import Gateway
@@ -12,9 +12,11 @@ from dbos_pg.api.options import StartOptions, refuse_unknown, to_request
 from dbos_pg.api.starting import start_workflows
 from dbos_pg.core.operations import Operation, drive, mapped
 from dbos_pg.errors import InvalidArgument, NotLaunched, WrongInstance
-from dbos_pg.steps.faces import AsyncCall, refuse_in_async_workflow, refuse_in_sync_workflow
+from dbos_pg.steps.children import Awaiting
+from dbos_pg.steps.faces import AsyncCall, faces, refuse_in_async_workflow, refuse_in_sync_workflow
 from dbos_pg.worker.context import place
 from dbos_pg.worker.definition import Definition
+from dbos_pg.worker.run import Run
 from dbos_pg.worker.worker import Worker
 
 P = ParamSpec("P")
@@ -54,7 +56,7 @@ class Workflow(Generic[P, R, C]):
         result: Any
         if self._definition.is_async:
             here = refuse_in_sync_workflow(name, f"call {name}.start(...).result()")
-            result = AsyncCall(name, self._call(args, kwargs), here)
+            result = AsyncCall(name, here, lambda: self._call(args, kwargs), can_race=False)
         else:
             refuse_in_async_workflow(name, f"await {name}.start_async(...), then result_async(),")
             result = drive(self._call(args, kwargs))
@@ -70,12 +72,32 @@ class Workflow(Generic[P, R, C]):
     ) -> Coroutine[Any, Any, WorkflowHandle[R]]:
         """Like `start`."""
         here = refuse_in_sync_workflow("start_async", "call start(...)")
-        return AsyncCall(self._definition.name, self._start(args, kwargs), here)
+        name = self._definition.name
+        return AsyncCall(name, here, lambda: self._start(args, kwargs), can_race=False)
+
+    def _start_many(
+        self, arguments: Iterable[tuple[Any, ...]]
+    ) -> Operation[list[WorkflowHandle[R]]]:
+        """Start the workflow once for each tuple of arguments, all or none."""
+        calls: list[tuple[Any, Any]] = [(args, {}) for args in arguments]
+        for args, _ in calls:
+            if not isinstance(args, tuple):
+                raise InvalidArgument(
+                    f"start_many takes tuples of arguments, such as (7,), not {type(args).__name__}"
+                )
+        return self._start_all(calls, many=True)
+
+    start_many, start_many_async = faces(_start_many, can_race=False)
 
     def _start(self, args: Any, kwargs: Any) -> Operation[WorkflowHandle[R]]:
+        return mapped(self._start_all([(args, kwargs)]), lambda handles: handles[0])
+
+    def _start_all(
+        self, calls: list[tuple[Any, Any]], *, many: bool = False
+    ) -> Operation[list[WorkflowHandle[R]]]:
         worker, app = self._home()
         definition = self._definition
-        format = worker.formats.get(definition.serialization)
+        format = worker.formats.choose(definition.serialization)
         name, class_name, config_name = definition.key
         is_direct = self._options.get("queue") is None
         request = to_request(
@@ -89,18 +111,29 @@ class Workflow(Generic[P, R, C]):
             serialization=format.tag,
         )
         request["direct"] = is_direct
-        request["inputs"] = [format.dump_input(args, kwargs, definition.arguments)]
+        if many:
+            request["many"] = True
+        request["inputs"] = [format.dump_input(*call, definition.arguments) for call in calls]
         connection = self._options.get("connection")
         started = start_workflows(app, request, connection, (worker, definition))
         loop = worker.callers_loop if definition.is_async else None
-        return mapped(started, lambda ids: WorkflowHandle(app, ids[0], definition.returns, loop))
+        return mapped(
+            started,
+            lambda ids: [WorkflowHandle(app, each, definition.returns, loop) for each in ids],
+        )
 
     def _call(self, args: Any, kwargs: Any) -> Operation[R]:
         started = self._start(args, kwargs)
+        run = place.get()
+        # Both ids are taken at the call, so that calls in a `gather` number alike on every replay.
+        awaiting = Awaiting(run, self._definition.returns) if isinstance(run, Run) else None
 
         def start_and_wait() -> Operation[R]:
             handle = yield from started
-            return (yield from handle._result())
+            if awaiting is None:
+                return (yield from handle._result())
+            result: R = yield from awaiting.durable_outcome_of(handle.workflow_id)
+            return result
 
         return start_and_wait()
 

@@ -56,6 +56,14 @@ def require_text(**arguments: object) -> None:
             raise InvalidArgument(f"{argument} must not contain NUL or a lone surrogate")
 
 
+def require_string(**arguments: object) -> None:
+    """Like `require_text`, but None will not do."""
+    for argument, value in arguments.items():
+        if value is None:
+            raise InvalidArgument(f"{argument} must be a string, not None")
+    require_text(**arguments)
+
+
 def storable(text: str) -> str:
     """Escape what Postgres cannot store, in text that only people read."""
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")

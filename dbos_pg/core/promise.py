@@ -91,11 +91,11 @@ class Promise(Generic[T]):
 
 
 class Pause:
-    """Waits for a promise, and gives None if the time is up first. May end early after a day."""
+    """Waits for a promise, and gives None if the time is up first."""
 
     def __init__(self, promise: Promise[Any], seconds: float | None) -> None:
         self._promise = promise
-        self._timeout = -1 if seconds is None else min(max(seconds, 0), 86_400)
+        self._timeout = -1 if seconds is None else min(max(seconds, 0), 10**9)
 
     def perform(self) -> Any:
         return self._promise.perform(self._timeout)

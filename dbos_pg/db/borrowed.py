@@ -21,16 +21,16 @@ def call_in_transaction(connection: Any, call: Call) -> Operation[list[Any]]:
     driver: _Driver = yield _Unwrap(connection)
     is_guarded = not driver.autocommit or driver.info.transaction_status != TransactionStatus.IDLE
     if is_guarded:
-        yield _Execute(driver, "savepoint dbos_pg")
+        yield Execute(driver, "savepoint dbos_pg")
     try:
-        rows: list[Any] = yield _Execute(driver, call.statement, call.parameters)
+        rows: list[Any] = yield Execute(driver, call.statement, call.parameters)
     except psycopg.Error as error:
         if is_guarded and not driver.closed:
-            yield _Execute(driver, "rollback to savepoint dbos_pg")
-            yield _Execute(driver, "release savepoint dbos_pg")
+            yield Execute(driver, "rollback to savepoint dbos_pg")
+            yield Execute(driver, "release savepoint dbos_pg")
         raise explained(error) from None
     if is_guarded:
-        yield _Execute(driver, "release savepoint dbos_pg")
+        yield Execute(driver, "release savepoint dbos_pg")
     return rows
 
 
@@ -72,7 +72,7 @@ def _driver_of(connection: Any) -> _Driver:
     return found
 
 
-class _Execute:
+class Execute:
     def __init__(self, driver: _Driver, statement: str, parameters: Any = None) -> None:
         self._driver, self._statement, self._parameters = driver, statement, parameters
 

@@ -15,6 +15,7 @@ _REFUSALS: dict[str, Callable[[str], errors.DBOSError]] = {
     "DB001": errors.WorkflowConflict,
     "DB002": errors.WorkflowNotFound,
     "DB003": errors.WorkerUnknown,
+    "23503": errors.WorkflowNotFound,
     "0A000": errors.InvalidArgument,
 }
 

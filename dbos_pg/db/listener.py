@@ -20,6 +20,9 @@ logger = logging.getLogger("dbos_pg")
 WORK = "dbos_pg_work"
 RESULTS = "dbos_pg_results"
 CONTROL = "dbos_pg_control"
+MESSAGES = "dbos_notifications_channel"
+EVENTS = "dbos_workflow_events_channel"
+STREAMS = "dbos_streams_channel"
 PING_SECONDS = 10
 
 

@@ -73,7 +73,12 @@ class Formats:
     """The formats that this process reads and writes."""
 
     def __init__(self) -> None:
-        self._by_tag = {PORTABLE: Format()}
+        self.default = Format()
+        self._by_tag = {PORTABLE: self.default}
+
+    def choose(self, tag: str | None, otherwise: Format | None = None) -> Format:
+        """The format to write in. A tag of None means no preference here, unlike a stored one."""
+        return (otherwise or self.default) if tag is None else self.get(tag)
 
     def get(self, tag: str | None) -> Format:
         try:

@@ -3,12 +3,17 @@
 import asyncio
 import contextvars
 import inspect
+import itertools
 from typing import Any, NamedTuple, NoReturn
 
 from dbos_pg.core.loops import call_on_loop
+from dbos_pg.core.operations import Effect
+from dbos_pg.core.promise import Promise
+from dbos_pg.steps.detached import Detached
+from dbos_pg.steps.policy import ONCE, Policy
 from dbos_pg.worker.body import Invoke
 from dbos_pg.worker.context import place
-from dbos_pg.worker.run import Run
+from dbos_pg.worker.run import Run, RunEnded
 
 
 class StepStatus(NamedTuple):
@@ -28,7 +33,7 @@ class InThread(Invoke):
             context = contextvars.copy_context()
 
             def call() -> Any:
-                here.run.check()
+                here.check()
                 return context.run(self.perform)
 
             result = await here.run.worker.step_threads.promise(call).perform_async()
@@ -39,12 +44,28 @@ class InThread(Invoke):
 class StepAttempt:
     """The effect of running the body, and the place of the code inside it."""
 
-    def __init__(self, run: Run, name: str, status: StepStatus, body: Invoke) -> None:
-        self.run, self.name, self.status, self._body = run, name, status, body
+    # The connection of a transaction step.
+    connection: Any = None
+
+    def __init__(
+        self, run: Run, name: str, status: StepStatus, body: Invoke, policy: Policy = ONCE
+    ) -> None:
+        self.run, self.name, self.status = run, name, status
+        self.is_preemptible = policy.preemptible
+        self.abandoned: Promise[bool] = Promise()
+        self._body: Effect = body
+        if policy.preemptible or policy.timeout is not None:
+            self._body = Detached(name, body, policy.timeout, self.abandoned)
+        self.writes = itertools.count()
         self._task: asyncio.Task[Any] | None = None
 
     def __str__(self) -> str:
         return f"step {self.status.step_id} ({self.name!r}) of {self.run}"
+
+    def check(self) -> None:
+        self.run.check()
+        if self.abandoned.is_settled:
+            raise RunEnded(f"this attempt of {self} was abandoned")
 
     def perform(self) -> Any:
         outer = self._enter()
@@ -67,14 +88,16 @@ class StepAttempt:
         except Exception:
             raise
         except BaseException as error:
-            if self._comes_from_outside(error):
-                raise
-            self._crash(error)
+            if not self._comes_from_outside(error):
+                self._crash(error)
+            self.abandoned.resolve(True)
+            raise
         finally:
             self._task = None
             self._leave(outer)
 
     def abandon(self) -> None:
+        self.abandoned.resolve(True)
         if (task := self._task) is not None:
             call_on_loop(task.get_loop(), self._cancel)
 

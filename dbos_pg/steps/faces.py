@@ -9,7 +9,7 @@ from collections.abc import Callable, Coroutine, Generator
 from typing import Any, ParamSpec, TypeVar
 
 from dbos_pg.core.operations import Operation, drive, drive_async
-from dbos_pg.errors import InvalidArgument, StepBuiltElsewhere
+from dbos_pg.errors import InsideStep, InvalidArgument, NotInWorkflow, StepBuiltElsewhere
 from dbos_pg.worker.context import Place, place
 from dbos_pg.worker.run import Run
 
@@ -20,10 +20,21 @@ T = TypeVar("T")
 class AsyncCall(Coroutine[Any, Any, T]):
     """Belongs to the place that built it. If never awaited, it only warns, as coroutines do."""
 
-    __slots__ = ("_coroutine", "_has_started", "_place", "name", "operation")
+    __slots__ = ("_coroutine", "_has_started", "_place", "can_race", "name", "operation", "step_id")
 
-    def __init__(self, name: str, operation: Operation[T], built_in: Place | None) -> None:
-        self.name, self.operation, self._place = name, operation, built_in
+    def __init__(
+        self,
+        name: str,
+        here: Place | None,
+        build: Callable[[], Operation[T]],
+        *,
+        can_race: bool = True,
+    ) -> None:
+        self.name, self._place = name, here
+        self.step_id = here.next_step_id if isinstance(here, Run) else -1
+        self.operation = operation = build()
+        # A call that took no step id has no record to replay.
+        self.can_race = can_race and isinstance(here, Run) and here.next_step_id > self.step_id
         self._has_started = False
         self._coroutine = drive_async(operation)
         self._coroutine.__qualname__ = name  # type: ignore[attr-defined]
@@ -40,6 +51,11 @@ class AsyncCall(Coroutine[Any, Any, T]):
     def close(self) -> None:
         self._coroutine.close()
 
+    def begin(self) -> Operation[T]:
+        """Take the operation, to drive it another way."""
+        self._started().close()
+        return self.operation
+
     def _started(self) -> Coroutine[Any, Any, T]:
         if not self._has_started:
             if (here := place.get()) is not self._place:
@@ -52,7 +68,7 @@ class AsyncCall(Coroutine[Any, Any, T]):
 
 
 def faces(
-    build: Callable[P, Operation[T]],
+    build: Callable[P, Operation[T]], *, can_race: bool = True
 ) -> tuple[Callable[P, T], Callable[P, Coroutine[Any, Any, T]]]:
     """For a builder called `_send`, gives `send` and `send_async`."""
     name = build.__name__.lstrip("_")
@@ -65,7 +81,7 @@ def faces(
     @functools.wraps(build)
     def awaitable(*args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
         here = refuse_in_sync_workflow(f"{name}_async", f"call {name}(...)")
-        return AsyncCall(f"{name}_async", build(*args, **kwargs), here)
+        return AsyncCall(f"{name}_async", here, lambda: build(*args, **kwargs), can_race=can_race)
 
     blocking.__name__, awaitable.__name__ = name, f"{name}_async"
     return blocking, awaitable
@@ -88,3 +104,13 @@ def refuse_in_sync_workflow(name: str, fix: str) -> Place | None:
 
 def _describe(where: Place | None) -> str:
     return "outside any workflow" if where is None else f"in {where}"
+
+
+def current_run(name: str) -> Run:
+    """For calls that only a workflow's own body may make."""
+    here = place.get()
+    if here is None:
+        raise NotInWorkflow(f"{name} can only be called in a workflow")
+    if not isinstance(here, Run):
+        raise InsideStep(f"{name} cannot be called in {here}: call it from the workflow's body")
+    return here

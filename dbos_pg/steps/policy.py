@@ -1,4 +1,4 @@
-"""How a step is retried."""
+"""How a step is retried, and when an attempt is abandoned."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,8 +14,12 @@ class Policy:
     backoff: float = 2
     max_retry_interval: float = 3600
     should_retry: Callable[[Exception], bool] | None = None
+    timeout: float | None = None
+    preemptible: bool = False
 
     def __post_init__(self) -> None:
+        if self.timeout == 0:
+            raise InvalidArgument("a step's timeout must be positive")
         if not isinstance(self.backoff, int | float) or not 1 <= self.backoff < float("inf"):
             raise InvalidArgument(f"backoff must be a number of 1 or more, not {self.backoff!r}")
         # Calling an error class or an `async def` gives a true value, which would retry everything.

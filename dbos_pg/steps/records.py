@@ -28,3 +28,16 @@ def replay_step(run: Run, recorded: Recorded, hint: Hint) -> Any:
             f"the result of step {recorded.step_id} ({recorded.name!r}) is unreadable: {error}"
         )
     raise format.load_error(recorded.error)
+
+
+def raise_if_failed(run: Run, recorded: Recorded) -> Recorded:
+    if recorded.error is not None:
+        raise run.worker.formats.get(recorded.serialization).load_error(recorded.error)
+    return recorded
+
+
+def load_value(run: Run, recorded: Recorded, hint: Hint, default: Any = None) -> Any:
+    """What another workflow or a sender gave. A record with no output is a timeout."""
+    if recorded.output is None:
+        return default
+    return run.worker.formats.get(recorded.serialization).load(recorded.output, hint)

@@ -14,6 +14,7 @@ from dbos_pg.steps.attempt import InThread, StepAttempt, StepStatus
 from dbos_pg.steps.faces import AsyncCall, refuse_in_async_workflow, refuse_in_sync_workflow
 from dbos_pg.steps.policy import ONCE, Policy
 from dbos_pg.steps.records import replay_step
+from dbos_pg.worker.activity import Wait
 from dbos_pg.worker.body import Invoke
 from dbos_pg.worker.context import Place
 from dbos_pg.worker.definition import is_async_function, name_of
@@ -43,6 +44,8 @@ def step(
     backoff: float = 2,
     max_retry_interval: Duration | None = None,
     should_retry: Callable[[Exception], bool] | None = None,
+    timeout: Duration | None = None,
+    preemptible: bool = False,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
 def step(
     function: Callable[..., Any] | None = None,
@@ -54,11 +57,14 @@ def step(
     backoff: float = 2,
     max_retry_interval: Duration | None = None,
     should_retry: Callable[[Exception], bool] | None = None,
+    timeout: Duration | None = None,
+    preemptible: bool = False,
 ) -> Any:
     """Make a function a step: in a workflow its outcome is recorded, and it never runs again.
 
     After a failure it is tried again `retry_interval` later, then `backoff` times as long, up to
-    `max_retry_interval` (an hour, unless `retry_interval` is longer).
+    `max_retry_interval` (an hour, unless `retry_interval` is longer). `timeout` bounds each
+    attempt. A `preemptible` step is abandoned when its workflow is cancelled.
     """
     first_pause = to_seconds("retry_interval", retry_interval)
     policy = Policy(
@@ -69,6 +75,8 @@ def step(
         if max_retry_interval is None
         else to_seconds("max_retry_interval", max_retry_interval),
         should_retry,
+        None if timeout is None else to_seconds("timeout", timeout),
+        preemptible,
     )
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -104,7 +112,7 @@ def run_step_async(
     """Like `run_step`. A plain `def` runs in a thread."""
     here = refuse_in_sync_workflow("run_step_async", "call run_step(...)")
     declared = declare(name, function, ONCE, type)
-    return AsyncCall(declared.name, _build(here, declared, args, {}), here)
+    return AsyncCall(declared.name, here, lambda: _build(here, declared, args, {}))
 
 
 def declare(
@@ -140,7 +148,7 @@ def _face(declared: Step) -> Callable[..., Any]:
 def _async_face(declared: Step) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         here = refuse_in_sync_workflow(declared.name, "make both async, or both plain functions,")
-        return AsyncCall(declared.name, _build(here, declared, args, kwargs), here)
+        return AsyncCall(declared.name, here, lambda: _build(here, declared, args, kwargs))
 
     return call
 
@@ -150,7 +158,9 @@ def _build(here: Place | None, declared: Step, args: Any, kwargs: Any) -> Operat
     if not isinstance(here, Run):
         return just(body)
     declared.returns.resolve()
-    return here.durable(_run(here, here.take_step_id(declared.name, "step"), declared, body))
+    return here.activity.durable(
+        _run(here, here.take_step_id(declared.name, "step"), declared, body)
+    )
 
 
 def _run(run: Run, step_id: int, declared: Step, body: Invoke) -> Operation[Any]:
@@ -168,7 +178,7 @@ def _run(run: Run, step_id: int, declared: Step, body: Invoke) -> Operation[Any]
         status = StepStatus(step_id, failures + 1, policy.max_attempts)
         try:
             try:
-                result = yield StepAttempt(run, declared.name, status, body)
+                result = yield StepAttempt(run, declared.name, status, body, policy)
             except Exception as error:
                 if not policy.retries(status.attempt, error):
                     raise
@@ -197,5 +207,7 @@ def _back_off(run: Run, failure: Item) -> Operation[None]:
         verdict, detail = yield from run.record("fail_attempts", failure)
         if verdict == "done":
             break
-        yield from run.wait(Promise(), detail["wake_in_ms"] / 1000)
-    yield from run.pause_if_draining()
+        yield from run.activity.wait(
+            Wait(failure["step_id"], Promise(), (), detail, timer_kind="retry")
+        )
+    yield from run.activity.pause_if_draining()

@@ -2,7 +2,9 @@
 
 import uuid
 
+from dbos_pg.core.promise import Promise
 from dbos_pg.steps.attempt import StepAttempt, StepStatus
+from dbos_pg.steps.cancellation import CancellationToken
 from dbos_pg.worker.context import place
 
 # Changing this would change the keys of steps that are in flight across an upgrade.
@@ -37,3 +39,9 @@ def idempotency_key() -> str:
         return str(uuid.uuid4())
     position = step_id() if isinstance(here, StepAttempt) else f"before {here.run.next_step_id}"
     return str(uuid.uuid5(_KEY_NAMESPACE, f"{position}:{here.run.workflow_id}"))
+
+
+def cancellation_token() -> CancellationToken:
+    """The token of the current attempt. Outside a step it never fires."""
+    here = place.get()
+    return CancellationToken(here.abandoned if isinstance(here, StepAttempt) else Promise())

@@ -14,6 +14,9 @@ class Place(Protocol):
     @property
     def run(self) -> "Run": ...
 
+    def check(self) -> None:
+        """Stop the code that runs here if nobody waits for it any more."""
+
 
 place: ContextVar[Place | None] = ContextVar("dbos_pg place", default=None)
 

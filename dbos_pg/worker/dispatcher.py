@@ -55,17 +55,23 @@ class Dispatcher:
         worker = self._worker
         if worker.is_stopping:
             return None
-        self._outrun = self._kinds
+        backlogged, self._outrun = self._outrun, self._kinds
         room = {slots: slots.free for slots in self._kinds}
         asked = sum(room.values())
         if asked == 0:
             worker.engine.listener.set_wanted(WORK, False)
             return None
         try:
+            # A poll that will probably find nothing must not keep direct starts from running here.
+            for slots, wanted in room.items():
+                slots.promised = wanted if slots in backlogged else 0
             advice_ms = self._claim(room)
         except WorkerUnknown:
             worker.lease.check_now()
             return 0.1
+        finally:
+            for slots in room:
+                slots.promised = 0
         self._outrun = {slots for slots, left in room.items() if left == 0}
 
         claimed = asked - sum(room.values())
@@ -95,7 +101,7 @@ class Dispatcher:
                     slots = worker.slots_for(definition)
                     room[slots] -= 1
                     run = worker.admit(definition, workflow_id, token, index_history(history))
-                    if slots.take():
+                    if slots.take(is_claimed=True):
                         worker.start_body(run, tag, input, deadline_in_ms)
                     else:
                         # A direct start took the slot while the claim was in flight.

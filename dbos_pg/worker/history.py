@@ -12,6 +12,9 @@ class Recorded(NamedTuple):
     error: str | None
     serialization: str | None
     child_id: str | None
+    attempts: int | None
+    # True for a sleep whose wake time is still to come.
+    is_ahead: bool | None
     # Set if the step has no outcome yet, only this many failed attempts.
     failures: int | None = None
 

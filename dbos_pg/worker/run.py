@@ -4,23 +4,22 @@ import asyncio
 import logging
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from dbos_pg.core.arguments import storable
 from dbos_pg.core.loops import call_on_loop
-from dbos_pg.core.operations import Operation
-from dbos_pg.core.promise import Promise
+from dbos_pg.core.operations import Effect, Operation
 from dbos_pg.core.timers import Timer
 from dbos_pg.errors import DBOSError, NotLaunched, StepBuiltElsewhere, WorkerUnknown
 from dbos_pg.payloads import Format
+from dbos_pg.worker.activity import Activity
 from dbos_pg.worker.definition import Definition
 from dbos_pg.worker.history import Recorded
-from dbos_pg.worker.writer import Answer, Item, Write
+from dbos_pg.worker.writer import Answer, Item, Submit, Write
 
 if TYPE_CHECKING:
     from dbos_pg.worker.worker import Worker
 
-T = TypeVar("T")
 logger = logging.getLogger("dbos_pg")
 
 
@@ -30,6 +29,8 @@ class RunEnded(asyncio.CancelledError):
 
 class Attempt(Protocol):
     """A step's body while it runs."""
+
+    is_preemptible: bool
 
     def abandon(self) -> None: ...
 
@@ -53,12 +54,10 @@ class Run:
         self.has_ended = False
         self.attempts: set[Attempt] = set()
         self.deadline: Timer | None = None
-        self._task: asyncio.Task[Any] | None = None
+        self.task: asyncio.Task[Any] | None = None
         self._thread_id: int | None = None
         self._lock = threading.Lock()
-        self._calls_in_flight = 0
-        self._waits: set[Promise[Any]] = set()
-        self._is_draining = False
+        self.activity = Activity(self)
         self._body_knows_of_end = False
 
     def __str__(self) -> str:
@@ -70,11 +69,11 @@ class Run:
 
     def enter_body(self) -> None:
         self._thread_id = threading.get_ident()
-        self._task = asyncio.current_task() if self.is_async else None
+        self.task = asyncio.current_task() if self.is_async else None
         self.check()
 
     def leave_body(self) -> None:
-        self._task = None
+        self.task = None
 
     def check(self) -> None:
         if self.has_ended:
@@ -88,14 +87,14 @@ class Run:
         """Only the body's own call stack may number calls, since no other's order is fixed."""
         self.check()
         if threading.get_ident() != self._thread_id or (
-            self.is_async and asyncio.current_task() is not self._task
+            self.is_async and asyncio.current_task() is not self.task
         ):
             raise StepBuiltElsewhere(
                 f"{name} was called in a task or thread spawned by {self}, where the order of "
                 "calls depends on timing. Make that coroutine or function a child workflow."
             )
 
-    def take_step_id(self, name: str, kind: str) -> int:
+    def take_step_id(self, name: str, kind: str = "builtin") -> int:
         """Number a call, and park the workflow if the record has another call there."""
         self.check_builder(name)
         step_id = self.next_step_id
@@ -109,34 +108,22 @@ class Run:
             )
         return step_id
 
-    def durable(self, operation: Operation[T]) -> Operation[T]:
-        """Wraps each durable call, so that the run knows when it only waits."""
-        with self._lock:
-            self._calls_in_flight += 1
-        try:
-            yield from self.pause_if_draining()
-            return (yield from operation)
-        except asyncio.CancelledError:
-            self.check()
-            raise
-        finally:
-            with self._lock:
-                self._calls_in_flight -= 1
-            if self._waits:
-                self._on_idle()
+    def own(self, function: str, item: Item, size: int = 0) -> Write:
+        """A write that presents this run's token."""
+        return Write(function, self.signed(item), size)
 
-    def pause_if_draining(self) -> Operation[None]:
-        self.check()
-        # It waits rather than raises, so that steps beside it are still recorded.
-        while self._is_draining:
-            yield from self.wait(Promise(), None)
+    def signed(self, item: Item) -> Item:
+        item["workflow_id"], item["token"] = self.workflow_id, self.token
+        return item
 
     def write(
         self, function: str, item: Item, size: int = 0, *, may_wait: bool = False
     ) -> Operation[Answer]:
-        """Gives `done` or `waiting`, or raises SQL's refusal. Anything else ends the run."""
         self.check()
-        write = self.worker.writer.submit(self._own(function, item, size), may_wait=may_wait)
+        return self.answer(Submit(self.worker.writer, self.own(function, item, size), may_wait))
+
+    def answer(self, write: Effect) -> Operation[Answer]:
+        """Gives the verdict, or raises SQL's refusal. Being fenced, or failing, ends the run."""
         try:
             answer: Answer = yield write
         except (NotLaunched, WorkerUnknown):
@@ -158,36 +145,16 @@ class Run:
             self.crash(error)
             self.stop_body()
 
-    def wait(self, promise: Promise[Any], seconds: float | None) -> Operation[None]:
-        with self._lock:
-            self._waits.add(promise)
-        try:
-            self._on_idle()
-            self.check()
-            yield promise.within(seconds)
-        finally:
-            with self._lock:
-                self._waits.discard(promise)
-        self.check()
-
-    def look_again(self) -> None:
-        with self._lock:
-            waits = list(self._waits)
-        for promise in waits:
-            promise.resolve(True)
-
-    def drain(self) -> None:
-        """Let steps that are running be recorded, and then hand the workflow over."""
-        self._is_draining = True
-        self._on_idle()
+    def suspend(self, waits: list[Item]) -> None:
+        self.end(self.own("suspend_workflows", {"waits": waits}, 200 * len(waits)))
 
     def finish(self, output: str | None, error: str | None) -> None:
         size = len(output or error or "")
-        self.end(self._own("finish_workflows", {"output": output, "error": error}, size))
+        self.end(self.own("finish_workflows", {"output": output, "error": error}, size))
 
     def hand_over(self) -> None:
         if self._release("handed_over"):
-            logger.info("workflow %r is left for another worker", self.workflow_id)
+            logger.debug("workflow %r is left for another worker", self.workflow_id)
 
     def park(self, reason: str, cause: str = "parked") -> NoReturn:
         if self._release(cause, storable(reason)):
@@ -214,7 +181,7 @@ class Run:
         self.end(None)
         for attempt in list(self.attempts):
             attempt.abandon()
-        self._on_loop(self._cancel_task)
+        self.on_loop(self._cancel_task)
 
     def end(self, last_write: Write | None) -> bool:
         """The one way out. False if the run had ended already."""
@@ -225,30 +192,23 @@ class Run:
         if self.deadline is not None:
             self.deadline.cancel()
         self.worker.let_go(self, last_write)
+        for attempt in list(self.attempts):
+            if attempt.is_preemptible:
+                attempt.abandon()
         if not self.attempts:
-            self._on_loop(self._cancel_task)
-        self.look_again()
+            self.on_loop(self._cancel_task)
+        self.activity.look_again()
         return True
 
-    def _on_idle(self) -> None:
-        with self._lock:
-            is_idle = self._calls_in_flight == len(self._waits) > 0
-        if is_idle and self._is_draining:
-            self.hand_over()
+    def on_loop(self, callback: Callable[[], None]) -> None:
+        if (task := self.task) is not None:
+            call_on_loop(task.get_loop(), callback)
 
     def _release(self, cause: str, reason: str | None = None) -> bool:
-        return self.end(self._own("release_workflows", {"cause": cause, "reason": reason}))
-
-    def _own(self, function: str, item: Item, size: int = 0) -> Write:
-        item["workflow_id"], item["token"] = self.workflow_id, self.token
-        return Write(function, item, size)
-
-    def _on_loop(self, callback: Callable[[], None]) -> None:
-        if (task := self._task) is not None:
-            call_on_loop(task.get_loop(), callback)
+        return self.end(self.own("release_workflows", {"cause": cause, "reason": reason}))
 
     def _cancel_task(self) -> None:
         # A body that is already unwinding is left to finish its `finally` blocks.
-        if self._task is not None and not self._body_knows_of_end:
+        if self.task is not None and not self._body_knows_of_end:
             self._body_knows_of_end = True
-            self._task.cancel()
+            self.task.cancel()

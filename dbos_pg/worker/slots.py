@@ -10,15 +10,22 @@ from functools import partial
 from dbos_pg.core.loops import BackgroundLoop, call_on_loop
 from dbos_pg.core.operations import Operation, drive, drive_async
 from dbos_pg.core.threads import ThreadPool
+from dbos_pg.worker.activity import Activity
 from dbos_pg.worker.run import Run
 
 logger = logging.getLogger("dbos_pg")
+
+# A history this short costs less to replay than its slot is worth.
+CHEAP_REPLAY_STEPS = 50
 
 
 class Slots:
     def __init__(self, size: int, on_vacancy: Callable[["Slots"], None]) -> None:
         self.size = size
+        # Free slots that a claim in flight is expected to fill.
+        self.promised = 0
         self._taken = 0
+        self._idlers: set[Activity] = set()
         self._lock = threading.Lock()
         self._on_vacancy = on_vacancy
 
@@ -26,12 +33,24 @@ class Slots:
     def free(self) -> int:
         return self.size - self._taken
 
-    def take(self) -> bool:
+    def take(self, *, is_claimed: bool = False) -> bool:
         with self._lock:
-            if self._taken >= self.size:
+            if self._taken + (0 if is_claimed else self.promised) >= self.size:
                 return False
             self._taken += 1
-            return True
+        if self._idlers:
+            self._make_room()
+        return True
+
+    def note_idler(self, activity: Activity) -> None:
+        """The run only waits, so its slot can be had."""
+        with self._lock:
+            self._idlers.add(activity)
+        self._make_room()
+
+    def forget_idler(self, activity: Activity) -> None:
+        with self._lock:
+            self._idlers.discard(activity)
 
     def give_back(self) -> None:
         with self._lock:
@@ -41,6 +60,18 @@ class Slots:
     def start(self, run: Run, body: Operation[None]) -> None:
         """Run a body in a slot that was taken, and give the slot back afterwards."""
         raise NotImplementedError
+
+    def _make_room(self) -> None:
+        """When full, only runs that are dear to replay may wait here, in at most half the slots."""
+        with self._lock:
+            if self._taken < self.size:
+                return
+            dear = [each for each in self._idlers if each.replay_cost > CHEAP_REPLAY_STEPS]
+            dear.sort(key=lambda each: each.replay_cost, reverse=True)
+            evicted = self._idlers.difference(dear[: self.size // 2])
+            self._idlers -= evicted
+        for activity in evicted:
+            activity.unload()
 
 
 class ThreadSlots(Slots):

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dbos_pg.core.threads import ThreadPool
 from dbos_pg.core.timers import Timers
 from dbos_pg.db.engine import Engine
-from dbos_pg.db.listener import CONTROL
-from dbos_pg.db.watcher import Condition
+from dbos_pg.db.listener import CONTROL, RESULTS
+from dbos_pg.db.transactions import TransactionPools
 from dbos_pg.errors import NotLaunched
 from dbos_pg.payloads import Formats
 from dbos_pg.worker.body import run_body
@@ -45,6 +45,7 @@ class Worker:
         self.threads = ThreadSlots(config.max_threads, self._on_vacancy)
         self.tasks = TaskSlots(config.max_tasks, self._on_vacancy, callers_loop)
         self.step_threads = ThreadPool("steps", config.max_threads)
+        self.transactions = TransactionPools(engine.settings, config.pool_size)
         self.lease = Lease(self)
         self.dispatcher = Dispatcher(self)
         self.housekeeper = Housekeeper(config.application, engine.settings, config.patience)
@@ -60,7 +61,7 @@ class Worker:
         self.is_stopping = True
         try:
             for run in self.holdings.snapshot().runs.values():
-                run.drain()
+                run.activity.drain()
             self.dispatcher.stop()
             self.holdings.wait_until_empty(deadline - time.monotonic())
         finally:
@@ -76,6 +77,7 @@ class Worker:
             run.abandon()
         self.writer.close()
         self.lease.retire()
+        self.transactions.close()
         for part in (self.threads, self.tasks, self.step_threads):
             part.close(0.1 if overdue else 1)
         self.timers.close()
@@ -142,7 +144,8 @@ class Worker:
         def on_answer() -> None:
             self.holdings.remove(run)
             if last_write.error is None:
-                self.engine.watcher.hint([Condition("result", run.workflow_id)])
+                if last_write.function != "suspend_workflows":
+                    self.engine.watcher.hint(RESULTS, [run.workflow_id])
             elif not isinstance(last_write.error, NotLaunched):
                 logger.error(
                     "workflow %r will be recovered, since its end could not be written: %s",
@@ -162,7 +165,7 @@ class Worker:
             self.housekeeper.poke()
             self.dispatcher.poke()
             for run in self.holdings.snapshot().runs.values():
-                run.look_again()
+                run.activity.look_again()
 
     def _on_vacancy(self, slots: Slots) -> None:
         self.dispatcher.on_vacancy(slots)

@@ -1,9 +1,10 @@
 """Group commit. A lone write goes at once, and what arrives meanwhile forms the next batch."""
 
 import threading
+from collections.abc import Awaitable
 from functools import cache
 from queue import SimpleQueue
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import psycopg
 
@@ -76,6 +77,20 @@ class Writer:
         self._side.close()
         self._is_closed = True
         _reject(list(self._deferred), NotLaunched("the app was shut down"))
+
+
+class Submit(NamedTuple):
+    """The effect of submitting a write and waiting for its answer."""
+
+    writer: Writer
+    write: Write
+    may_wait: bool
+
+    def perform(self) -> Any:
+        return self.writer.submit(self.write, may_wait=self.may_wait).perform()
+
+    def perform_async(self) -> Awaitable[Any]:
+        return self.writer.submit(self.write, may_wait=self.may_wait).perform_async()
 
 
 class _Lane:

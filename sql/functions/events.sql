@@ -1,12 +1,3 @@
--- A write from inside a step has a `writer`, and takes no checkpoint of its own.
-create or replace function dbos._record_unless_in_step(p_item jsonb)
-returns json
-language plpgsql as $$
-begin
-    return case when p_item ->> 'writer' is null then dbos._record_step(p_item) end;
-end;
-$$;
-
 create or replace function dbos._set_event(p_item jsonb)
 returns json
 language plpgsql as $$

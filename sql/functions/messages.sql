@@ -76,7 +76,7 @@ returns json
 language plpgsql as $$
 begin
     perform dbos.submit_messages(p_item -> 'messages');
-    return dbos._record_step(p_item);
+    return dbos._record_unless_in_step(p_item);
 end;
 $$;
 

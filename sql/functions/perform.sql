@@ -51,6 +51,15 @@ begin
 end;
 $$;
 
+-- A write from inside a step has a `writer`, and takes no checkpoint of its own.
+create or replace function dbos._record_unless_in_step(p_item jsonb)
+returns json
+language plpgsql as $$
+begin
+    return case when p_item ->> 'writer' is null then dbos._record_step(p_item) end;
+end;
+$$;
+
 -- The wake time that is recorded at p_step_id, which the first call sets. Null p_ms is for ever.
 create or replace function dbos._wake_time(
     p_id text, p_step_id integer, p_argument text, p_ms numeric

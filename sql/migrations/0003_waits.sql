@@ -16,7 +16,7 @@ create table dbos.waits (
     stream_offset integer,
     awaits_all boolean not null,
     until_at bigint not null,
-    constraint only_timers_lack_a_subject check ((subject_id is null) = (kind in ('sleep', 'retry')))
+    constraint timers_have_no_subject check ((subject_id is null) = (kind in ('sleep', 'retry')))
 );
 comment on table dbos.waits is
 'What wakes a suspended workflow. A row counts only while its workflow is PENDING with no owner.';

@@ -1,0 +1,86 @@
+"""Waiting for several workflows: for all of them, or for the first."""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from dbos_pg.api.handle import WorkflowHandle
+from dbos_pg.core.operations import Operation, mapped
+from dbos_pg.db.calls import Call
+from dbos_pg.db.watcher import Condition
+from dbos_pg.errors import DatabaseUnavailable, InvalidArgument, NotLaunched
+from dbos_pg.steps import children
+from dbos_pg.steps.faces import faces
+from dbos_pg.worker.run import Run
+
+R = TypeVar("R")
+
+
+def _join_workflows(
+    handles: Iterable[WorkflowHandle[R]], return_exceptions: bool = False
+) -> Operation[list[R]]:
+    """Wait for every workflow, and give their results in order.
+
+    The first error is raised once all have ended, or with `return_exceptions` stands in the list.
+    """
+    awaited = _checked(handles)
+
+    def results(outcomes: list[tuple[Any, bool]]) -> list[R]:
+        for value, has_failed in outcomes:
+            if has_failed and not return_exceptions:
+                raise value
+        return [value for value, _ in outcomes]
+
+    if (run := _awaiting_run(awaited)) is None:
+        return mapped(_each_outcome(awaited), results)
+    return mapped(children.join(run, [(h.workflow_id, h._returns) for h in awaited]), results)
+
+
+def _select_workflow(handles: Iterable[WorkflowHandle[R]]) -> Operation[WorkflowHandle[R]]:
+    """Wait until one of the workflows has ended, and give its handle. The others go on."""
+    by_id = {handle.workflow_id: handle for handle in _checked(handles)}
+    if not by_id:
+        raise InvalidArgument("select_workflow needs at least one handle")
+    candidates = list(by_id.values())
+
+    if (run := _awaiting_run(candidates)) is None:
+        look = Call("first_finished", workflow_ids=list(by_id))
+        endings = [Condition("outcome", each) for each in by_id]
+        found = candidates[0]._gateway._wait_for(look, endings, None, lambda rows: rows[0][0])
+        return mapped(found, lambda rows: by_id[rows[0][0]])
+
+    def winner(workflow_id: str) -> WorkflowHandle[R]:
+        if workflow_id not in by_id:
+            run.park(f"select_workflow has lost its winner, {workflow_id!r}", cause="diverged")
+        return by_id[workflow_id]
+
+    return mapped(children.select(run, list(by_id)), winner)
+
+
+def _checked(handles: Iterable[WorkflowHandle[R]]) -> list[WorkflowHandle[R]]:
+    given = list(handles)
+    for handle in given:
+        if not isinstance(handle, WorkflowHandle):
+            raise InvalidArgument(f"expected the handles that start() gives, not {handle!r}")
+    return given
+
+
+def _awaiting_run(handles: list[WorkflowHandle[R]]) -> Run | None:
+    """The workflow whose body is waiting, unless the handles are all a Client's."""
+    places = {gateway._place() for gateway in {handle._gateway for handle in handles}}
+    return next((here for here in places if isinstance(here, Run)), None)
+
+
+def _each_outcome(handles: list[WorkflowHandle[R]]) -> Operation[list[tuple[Any, bool]]]:
+    outcomes: list[tuple[Any, bool]] = []
+    for handle in handles:
+        try:
+            outcomes.append(((yield from handle._result()), False))
+        except (NotLaunched, DatabaseUnavailable):
+            raise
+        except Exception as error:
+            outcomes.append((error, True))
+    return outcomes
+
+
+join_workflows, join_workflows_async = faces(_join_workflows, can_race=False)
+select_workflow, select_workflow_async = faces(_select_workflow)

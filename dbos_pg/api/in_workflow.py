@@ -1,0 +1,81 @@
+"""The app's messaging methods as functions, for code that runs in one of its workflows."""
+
+from typing import TYPE_CHECKING, Any
+
+from dbos_pg.api.launches import launched
+from dbos_pg.api.messaging import Messages
+from dbos_pg.api.streams import StreamReader
+from dbos_pg.core.arguments import Duration
+from dbos_pg.core.operations import Operation
+from dbos_pg.errors import NotInWorkflow
+from dbos_pg.steps.faces import faces
+from dbos_pg.worker.context import place
+
+if TYPE_CHECKING:
+    from dbos_pg.api.app import DBOS
+
+
+def _send(
+    workflow_id: str,
+    message: Any,
+    topic: str | None = None,
+    idempotency_key: str | None = None,
+    *,
+    serialization: str | None = None,
+    connection: Any = None,
+) -> Operation[None]:
+    """Send a message to a workflow. A transaction step passes its own `connection`."""
+    return _app("send")._send(
+        workflow_id,
+        message,
+        topic,
+        idempotency_key,
+        serialization=serialization,
+        connection=connection,
+    )
+
+
+def _send_bulk(
+    messages: Messages, *, serialization: str | None = None, connection: Any = None
+) -> Operation[None]:
+    """Send several messages, all or none."""
+    return _app("send_bulk")._send_bulk(
+        messages, serialization=serialization, connection=connection
+    )
+
+
+def _get_event(
+    workflow_id: str,
+    key: str,
+    timeout: Duration | None = 60,
+    default: Any = None,
+    *,
+    type: Any = None,
+) -> Operation[Any]:
+    """The latest value of a workflow's event, or `default` if it is not set within `timeout`."""
+    return _app("get_event")._get_event(workflow_id, key, timeout, default, type=type)
+
+
+def read_stream(workflow_id: str, key: str, start: int = 0, *, type: Any = None) -> StreamReader:
+    """Iterate over `(offset, attempt, value)` until the stream closes or its workflow ends."""
+    return _app("read_stream").read_stream(workflow_id, key, start, type=type)
+
+
+def read_stream_async(
+    workflow_id: str, key: str, start: int = 0, *, type: Any = None
+) -> StreamReader:
+    """Like `read_stream`, for `async for`."""
+    return _app("read_stream_async").read_stream_async(workflow_id, key, start, type=type)
+
+
+def _app(name: str) -> "DBOS":
+    here = place.get()
+    if here is None:
+        raise NotInWorkflow(f"outside a workflow, call {name} on the app or on a Client")
+    here.check()
+    return launched[here.run.worker]
+
+
+send, send_async = faces(_send)
+send_bulk, send_bulk_async = faces(_send_bulk)
+get_event, get_event_async = faces(_get_event)

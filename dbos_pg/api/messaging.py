@@ -1,0 +1,143 @@
+"""The methods that send to workflows and read what they publish."""
+
+import uuid
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from dbos_pg.api.gateway import Gateway
+from dbos_pg.api.streams import StreamReader
+from dbos_pg.core.arguments import Duration, require_string, require_text, to_seconds
+from dbos_pg.core.operations import Operation, mapped
+from dbos_pg.db.borrowed import call_in_transaction
+from dbos_pg.db.calls import Call, to_json
+from dbos_pg.db.watcher import Condition
+from dbos_pg.errors import InvalidArgument
+from dbos_pg.payloads import Format, Hint
+from dbos_pg.steps.acts import numbered, numbered_with_timeout, perform, perform_in_step
+from dbos_pg.steps.attempt import StepAttempt
+from dbos_pg.steps.faces import faces, refuse_in_async_workflow, refuse_in_sync_workflow
+from dbos_pg.steps.records import load_value
+from dbos_pg.worker.run import Run
+from dbos_pg.worker.writer import Item
+
+
+class Message(NamedTuple):
+    """One message for `send_bulk`. A plain tuple of the same fields will do."""
+
+    workflow_id: str
+    message: Any
+    topic: str | None = None
+    idempotency_key: str | None = None
+
+
+Messages = Iterable[Message | tuple[Any, ...]]
+
+
+class Messaging(Gateway):
+    def _send(
+        self,
+        workflow_id: str,
+        message: Any,
+        topic: str | None = None,
+        idempotency_key: str | None = None,
+        *,
+        serialization: str | None = None,
+        connection: Any = None,
+    ) -> Operation[None]:
+        """Send a message for a workflow to `recv`. With `connection`, in the caller's transaction.
+
+        It is delivered once if a workflow's body sends it, or if it has an `idempotency_key`.
+        """
+        one = Message(workflow_id, message, topic, idempotency_key)
+        return self._deliver("DBOS.send", [one], serialization, connection)
+
+    def _send_bulk(
+        self, messages: Messages, *, serialization: str | None = None, connection: Any = None
+    ) -> Operation[None]:
+        """Send several messages, all or none."""
+        return self._deliver("DBOS.sendBulk", messages, serialization, connection)
+
+    def _get_event(
+        self,
+        workflow_id: str,
+        key: str,
+        timeout: Duration | None = 60,
+        default: Any = None,
+        *,
+        type: Any = None,
+    ) -> Operation[Any]:
+        """The latest value of a workflow's event, or `default` if none is set within `timeout`."""
+        require_string(workflow_id=workflow_id, key=key)
+        hint, is_set = Hint.of(type), Condition("event", workflow_id, key)
+        if isinstance(run := self._place(), Run):
+            item = numbered_with_timeout(
+                run, "DBOS.getEvent", "get_event", timeout, subject_id=workflow_id, key=key
+            )
+            return mapped(perform(run, item, is_set), lambda r: load_value(run, r, hint, default))
+
+        def load(rows: list[Any] | None) -> Any:
+            return self._formats.get(rows[0][1]).load(rows[0][0], hint) if rows else default
+
+        seconds = None if timeout is None else to_seconds("timeout", timeout)
+        look = Call("event_value", workflow_id=workflow_id, key=key)
+        return mapped(self._wait_for(look, [is_set], seconds), load)
+
+    send, send_async = faces(_send)
+    send_bulk, send_bulk_async = faces(_send_bulk)
+    get_event, get_event_async = faces(_get_event)
+
+    def read_stream(
+        self, workflow_id: str, key: str, start: int = 0, *, type: Any = None
+    ) -> StreamReader:
+        """Iterate over `(offset, attempt, value)` until the stream closes or its workflow ends."""
+        refuse_in_async_workflow("read_stream", "use `async for` with read_stream_async(...)")
+        return StreamReader(self, workflow_id, key, start, Hint.of(type))
+
+    def read_stream_async(
+        self, workflow_id: str, key: str, start: int = 0, *, type: Any = None
+    ) -> StreamReader:
+        """Like `read_stream`, for `async for`."""
+        refuse_in_sync_workflow("read_stream_async", "call read_stream(...)")
+        return StreamReader(self, workflow_id, key, start, Hint.of(type))
+
+    def _deliver(
+        self, name: str, messages: Messages, serialization: str | None, connection: Any
+    ) -> Operation[None]:
+        here = self._place()
+        self._check_connection(connection)
+        format = self._formats.choose(serialization, None if here is None else here.run.format)
+        encoded = [_encode(each, format) for each in messages]
+        size = sum(len(each["message"]) for each in encoded)
+        sending: Operation[Any]
+        if connection is not None:
+            sending = call_in_transaction(connection, _submission(encoded))
+        elif isinstance(here, Run):
+            item = numbered(here, name, "send", messages=encoded)
+            sending = perform(here, item, size=size, may_wait=True)
+        elif isinstance(here, StepAttempt):
+            sending = perform_in_step(here, "send", size=size, may_wait=True, messages=encoded)
+        else:
+            sending = self._call(_submission(encoded))
+        return mapped(sending, lambda answer: None)
+
+
+def _encode(given: Message | tuple[Any, ...], format: Format) -> Item:
+    if not isinstance(given, tuple | list) or not 2 <= len(given) <= 4:
+        raise InvalidArgument(
+            "each message must be (workflow_id, message), then perhaps topic and idempotency_key"
+        )
+    workflow_id, message, topic, key = Message(*given)
+    require_string(workflow_id=workflow_id)
+    require_text(topic=topic, idempotency_key=key)
+    return {
+        "destination_id": workflow_id,
+        "message": format.dump(message),
+        "topic": topic,
+        # Always a key, so that the call is safe to repeat.
+        "idempotency_key": str(uuid.uuid4()) if key is None else key,
+        "serialization": format.tag,
+    }
+
+
+def _submission(encoded: list[Item]) -> Call:
+    return Call("submit_messages", messages=to_json(encoded))

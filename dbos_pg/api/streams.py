@@ -1,0 +1,94 @@
+"""Reading a stream, from a workflow or from outside."""
+
+from collections import deque
+from collections.abc import Awaitable
+from typing import Any, NamedTuple, Self
+
+from dbos_pg.api.gateway import Gateway
+from dbos_pg.core.arguments import require_count, require_string
+from dbos_pg.core.operations import Operation, drive, mapped
+from dbos_pg.db.calls import Call
+from dbos_pg.db.watcher import Condition
+from dbos_pg.payloads import Hint
+from dbos_pg.steps.acts import numbered, perform
+from dbos_pg.steps.faces import AsyncCall, refuse_in_async_workflow, refuse_in_sync_workflow
+from dbos_pg.worker.history import Recorded
+from dbos_pg.worker.run import Run
+
+CLOSE_MARKER = '"__DBOS_STREAM_CLOSED__"'
+PAGE_SIZE = 200
+
+
+class StreamValue(NamedTuple):
+    """Of the values that one step wrote, only those of its highest `attempt` count."""
+
+    offset: int
+    attempt: int
+    value: Any
+
+
+class StreamReader:
+    def __init__(
+        self, gateway: Gateway, workflow_id: str, key: str, start: int, hint: Hint
+    ) -> None:
+        require_string(workflow_id=workflow_id, key=key)
+        self._gateway, self._workflow_id, self._key, self._hint = gateway, workflow_id, key, hint
+        self._offset = require_count("start", start, 0)
+        self._page: deque[tuple[int, int, str | None, str | None]] = deque()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __aiter__(self) -> Self:
+        return self
+
+    def __next__(self) -> StreamValue:
+        refuse_in_async_workflow("read_stream", "use `async for`")
+        if (entry := drive(self._next())) is None:
+            raise StopIteration
+        return entry
+
+    def __anext__(self) -> Awaitable[StreamValue]:
+        here = refuse_in_sync_workflow("read_stream_async", "use `for`")
+        return AsyncCall("read_stream_async", here, lambda: mapped(self._next(), _or_stop))
+
+    def _next(self) -> Operation[StreamValue | None]:
+        conditions = [
+            Condition("stream", self._workflow_id, self._key, self._offset),
+            Condition("result", self._workflow_id),
+        ]
+        if not isinstance(run := self._gateway._place(), Run):
+            return self._next_of_page(conditions)
+        item = numbered(run, "DBOS.readStream", "read_stream", subject_id=self._workflow_id)
+        item |= {"key": self._key, "offset": self._offset}
+        return mapped(perform(run, item, *conditions), self._load_record)
+
+    def _next_of_page(self, conditions: list[Condition]) -> Operation[StreamValue | None]:
+        if not self._page:
+            look = Call(
+                "stream_values",
+                workflow_id=self._workflow_id,
+                key=self._key,
+                start=self._offset,
+                max_values=PAGE_SIZE,
+            )
+            self._page.extend((yield from self._gateway._wait_for(look, conditions, None)))
+        return self._load(*self._page.popleft())
+
+    def _load_record(self, recorded: Recorded) -> StreamValue | None:
+        text = None if recorded.output == CLOSE_MARKER else recorded.output
+        return self._load(self._offset, recorded.attempts or 1, text, recorded.serialization)
+
+    def _load(
+        self, offset: int, attempt: int, text: str | None, tag: str | None
+    ) -> StreamValue | None:
+        if text is None:
+            return None
+        self._offset = offset + 1
+        return StreamValue(offset, attempt, self._gateway._formats.get(tag).load(text, self._hint))
+
+
+def _or_stop(entry: StreamValue | None) -> StreamValue:
+    if entry is None:
+        raise StopAsyncIteration
+    return entry

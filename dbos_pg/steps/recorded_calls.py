@@ -1,0 +1,73 @@
+"""Calls on the app from a workflow: each commits together with the record of its result."""
+
+from collections.abc import Callable
+from typing import Any
+
+import psycopg
+
+from dbos_pg.core.operations import Operation
+from dbos_pg.core.promise import Promise
+from dbos_pg.db.calls import Call, as_refusal, to_json
+from dbos_pg.db.connection import Connection
+from dbos_pg.errors import DatabaseUnavailable, DBOSError
+from dbos_pg.payloads import PORTABLE, Hint
+from dbos_pg.steps.racing import Decisive
+from dbos_pg.steps.records import replay_step
+from dbos_pg.worker.history import to_recorded
+from dbos_pg.worker.run import Run
+from dbos_pg.worker.writer import Answer, Item
+
+Action = Callable[[Connection], Any]
+
+
+def recorded_call(run: Run, name: str, action: Action, hint: Hint) -> Operation[Any]:
+    step = run.signed({"step_id": run.take_step_id(name), "name": name})
+    return run.activity.durable(_call(run, step, action, hint))
+
+
+def _call(run: Run, step: Item, action: Action, hint: Hint) -> Operation[Any]:
+    recorded = run.history.pop(step["step_id"], None)
+    while recorded is None:
+        commit = run.worker.engine.database.use(lambda c: _commit(run, c, step, action))
+        try:
+            _, detail = yield from run.answer(Decisive(commit))
+        except DatabaseUnavailable:
+            detail = None
+        if detail is None:
+            yield Promise[None]().within(0.1)
+            run.check()
+        else:
+            recorded = to_recorded(detail)
+    return replay_step(run, recorded, hint)
+
+
+def _commit(run: Run, connection: Connection, step: Item, action: Action) -> Answer:
+    def call(function: str, item: Item) -> Answer:
+        made = Call(function, step=to_json(item))
+        answer: Answer = connection.rows(made.statement, made.parameters)[0]
+        return answer
+
+    try:
+        with connection.transaction():
+            verdict, detail = call("open_step", step)
+            if verdict != "done":
+                return verdict, detail
+            record = step | _outcome(run, connection, action)
+            call("commit_step", record)
+    except psycopg.errors.DeadlockDetected:
+        # Two workflows were acting on each other.
+        return "done", None
+    return "done", record
+
+
+def _outcome(run: Run, connection: Connection, action: Action) -> Item:
+    format = run.worker.formats.get(PORTABLE)
+    try:
+        with connection.transaction():
+            return {"output": format.dump(action(connection))}
+    except DBOSError as refusal:
+        return {"error": format.dump_error(refusal)}
+    except psycopg.Error as error:
+        if (known := as_refusal(error)) is None:
+            raise
+        return {"error": format.dump_error(known)}

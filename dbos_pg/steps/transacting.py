@@ -1,0 +1,167 @@
+"""Running a body in a database transaction, and committing its checkpoint with it."""
+
+import random
+import time
+from collections.abc import Callable
+from typing import Any
+
+import psycopg
+from psycopg.pq import TransactionStatus
+
+from dbos_pg.core.operations import Effect, Operation
+from dbos_pg.core.promise import Promise
+from dbos_pg.db.borrowed import Execute
+from dbos_pg.db.calls import Call, to_json
+from dbos_pg.db.connection import unavailable
+from dbos_pg.db.transactions import AnyConnection, OneConnection, TransactionPools
+from dbos_pg.errors import InvalidArgument
+from dbos_pg.payloads import Hint
+from dbos_pg.steps.acts import record_error
+from dbos_pg.steps.attempt import StepAttempt, StepStatus
+from dbos_pg.steps.racing import Decisive
+from dbos_pg.steps.records import replay_step
+from dbos_pg.worker.body import Invoke
+from dbos_pg.worker.history import to_recorded
+from dbos_pg.worker.run import Run
+from dbos_pg.worker.writer import Item
+
+Body = Callable[[AnyConnection], Invoke]
+
+
+class _Conflict(Exception):
+    """The transaction lost to another, and is sure to have rolled back."""
+
+
+class _InDoubt(Exception):
+    """The connection failed, perhaps after the commit."""
+
+
+class _NotOurs(Exception):
+    """The checkpoint was refused: the run is fenced, or the step is recorded already."""
+
+
+def transact_unrecorded(source: OneConnection, begin: str, body: Body) -> Operation[Any]:
+    def work(connection: AnyConnection) -> Operation[Any]:
+        return (yield body(connection))
+
+    attempt = 0
+    while True:
+        try:
+            connection = yield source
+        except psycopg.OperationalError as error:
+            raise unavailable(error) from None
+        try:
+            return (yield from _in_transaction(source, connection, begin, work))
+        except _InDoubt as doubt:
+            raise unavailable(doubt) from None
+        except _Conflict:
+            attempt += 1
+        yield _jitter(attempt)
+
+
+def transact(run: Run, step: Item, begin: str, body: Body, hint: Hint) -> Operation[Any]:
+    recorded = run.history.pop(step["step_id"], None)
+    pools = run.worker.transactions
+    attempt = 0
+
+    def work(connection: AnyConnection) -> Operation[Any]:
+        started = time.monotonic()
+        inside = StepAttempt(run, step["name"], StepStatus(step["step_id"], 1, 1), body(connection))
+        inside.connection = connection
+        output, value = run.format.round_trip((yield inside), hint)
+        _require_open(connection)
+        elapsed_ms = round((time.monotonic() - started) * 1000)
+        item = step | {"output": output, "serialization": run.format.tag, "elapsed_ms": elapsed_ms}
+        call = Call("commit_step", step=to_json(run.signed(item)))
+        run.check()
+        [(verdict, _)] = yield Decisive(Execute(connection, call.statement, call.parameters))
+        if verdict != "done":
+            raise _NotOurs
+        return value
+
+    while recorded is None:
+        yield from run.activity.pause_if_draining()
+        try:
+            connection = yield pools
+        except psycopg.Error as error:
+            run.crash(error)
+            run.stop_body()
+        if connection is None:
+            continue
+        try:
+            return (yield from _in_transaction(pools, connection, begin, work))
+        except _Conflict:
+            pass
+        except (_InDoubt, _NotOurs):
+            # This waits for the workflow's lock, which a commit that is still under way holds.
+            _, detail = yield from run.record("perform_steps", step | {"act": "look"})
+            recorded = detail and to_recorded(detail)
+        except Exception as error:
+            recorded = yield from record_error(run, step, error)
+        attempt += 1
+        if recorded is None:
+            yield _jitter(attempt)
+    return replay_step(run, recorded, hint)
+
+
+def _in_transaction(
+    source: TransactionPools | OneConnection,
+    connection: AnyConnection,
+    begin: str,
+    work: Callable[[AnyConnection], Operation[Any]],
+) -> Operation[Any]:
+    try:
+        yield Execute(connection, begin)
+        result = yield from work(connection)
+        _require_open(connection)
+        yield Execute(connection, "commit")
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        is_broken = connection.broken
+        yield from _roll_back(connection)
+        yield source.give_back(connection)
+        if isinstance(error, Exception) and is_broken:
+            raise _InDoubt(str(error)) from None
+        if _was_caused_by(error, _RETRIED):
+            raise _Conflict from None
+        raise
+    yield source.give_back(connection)
+    return result
+
+
+_RETRIED = (psycopg.errors.SerializationFailure, psycopg.errors.DeadlockDetected)
+
+
+def _roll_back(connection: AnyConnection) -> Operation[None]:
+    if connection.info.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
+        try:
+            yield Execute(connection, "rollback")
+        except psycopg.Error:
+            connection.pgconn.finish()
+
+
+def _require_open(connection: AnyConnection) -> None:
+    status = connection.info.transaction_status
+    if status == TransactionStatus.INERROR:
+        raise InvalidArgument(
+            "the transaction step caught a database error, which had aborted its transaction. "
+            "To carry on after one, wrap the statement in `connection.transaction()`."
+        )
+    if status != TransactionStatus.INTRANS:
+        raise InvalidArgument("the transaction step ended its own transaction")
+
+
+def _was_caused_by(error: BaseException | None, kinds: tuple[type[Exception], ...]) -> bool:
+    """Looks through the wrappers that an ORM or the body may have put on it."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        if isinstance(error, kinds):
+            return True
+        seen.add(id(error))
+        error = error.__cause__
+    return False
+
+
+def _jitter(attempt: int) -> Effect:
+    return Promise[None]().within(random.uniform(0, min(0.002 * 2 ** min(attempt, 10), 1)))

@@ -1,0 +1,52 @@
+"""`sleep` and `recv`."""
+
+from typing import Any
+
+from dbos_pg.core.arguments import Duration, require_text
+from dbos_pg.core.operations import Operation, just, mapped
+from dbos_pg.core.promise import Promise
+from dbos_pg.db.watcher import Condition
+from dbos_pg.payloads import Hint
+from dbos_pg.steps.acts import numbered, numbered_with_timeout, perform, wait_ms
+from dbos_pg.steps.faces import current_run, faces
+from dbos_pg.steps.records import load_value
+from dbos_pg.worker.context import place
+from dbos_pg.worker.run import Run
+
+NO_TOPIC = "__null__topic__"
+
+
+def _sleep(duration: Duration) -> Operation[None]:
+    """Wait until a time that is recorded first, so that a recovery waits only for what is left.
+
+    In a step, or outside a workflow, it is a plain sleep.
+    """
+    milliseconds = wait_ms("duration", duration)
+    run = place.get()
+    if not isinstance(run, Run):
+        return just(Promise[None]().within(milliseconds / 1000))
+    item = numbered(run, "DBOS.sleep", "sleep", duration_ms=milliseconds)
+    return mapped(perform(run, item), lambda recorded: None)
+
+
+def _recv(
+    topic: str | None = None,
+    timeout: Duration | None = 60,
+    default: Any = None,
+    *,
+    type: Any = None,
+) -> Operation[Any]:
+    """Take this workflow's oldest message on `topic`, or give `default` after `timeout`.
+
+    A timeout of None waits for ever, and 0 looks once.
+    """
+    run = current_run("recv")
+    require_text(topic=topic)
+    hint = Hint.of(type)
+    item = numbered_with_timeout(run, "DBOS.recv", "recv", timeout, topic=topic)
+    arrival = Condition("message", run.workflow_id, NO_TOPIC if topic is None else topic)
+    return mapped(perform(run, item, arrival), lambda taken: load_value(run, taken, hint, default))
+
+
+sleep, sleep_async = faces(_sleep)
+recv, recv_async = faces(_recv)

@@ -1,0 +1,174 @@
+"""What a run's durable calls are doing, and when a run that only waits is unloaded."""
+
+import asyncio
+import threading
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from dbos_pg.core.operations import Operation
+from dbos_pg.core.promise import Promise
+from dbos_pg.core.timers import Timer
+from dbos_pg.db.watcher import Condition
+
+if TYPE_CHECKING:
+    from dbos_pg.worker.run import Run
+
+T = TypeVar("T")
+
+# A run stays loaded this long, and longer for each step: a replay takes some 20 µs a step.
+LINGER_SECONDS = 0.5
+LINGER_SECONDS_A_STEP = 0.002
+# Turns of the event loop in which an async body gets from one call's end to the next one's start.
+SETTLING_TURNS = 10
+_UNRECORDED_WAITS = (asyncio.sleep.__code__, asyncio.to_thread.__code__)
+
+
+class Wait(NamedTuple):
+    """Ends at a time, or when any of its conditions holds. `promise` says when to look again."""
+
+    step_id: int
+    promise: Promise[Any]
+    conditions: Sequence[Condition] = ()
+    # The detail of SQL's `waiting` verdict, if the wait has a time limit.
+    until: dict[str, int] | None = None
+    awaits_all: bool = False
+    timer_kind: str = "sleep"
+
+    @property
+    def seconds(self) -> float | None:
+        return None if self.until is None else self.until["wake_in_ms"] / 1000
+
+    def describe(self) -> list[dict[str, Any]]:
+        shared = {
+            "step_id": self.step_id,
+            "wake_at": self.until and self.until["wake_at"],
+            "awaits_all": self.awaits_all,
+        }
+        reasons = [each._asdict() for each in self.conditions] or [{"kind": self.timer_kind}]
+        return [shared | reason for reason in reasons]
+
+
+class Activity:
+    def __init__(self, run: "Run") -> None:
+        self._run = run
+        self._lock = threading.RLock()
+        self._calls_in_flight = 0
+        self._waits: dict[Promise[Any], Wait] = {}
+        self._changes = 0
+        self._linger: Timer | None = None
+        self._is_draining = False
+
+    @property
+    def replay_cost(self) -> int:
+        return self._run.next_step_id
+
+    def durable(self, operation: Operation[T]) -> Operation[T]:
+        """Wraps each durable call, so that the run knows when it only waits."""
+        self._count_call(1)
+        try:
+            if self._is_draining or self._run.has_ended:
+                yield from self.pause_if_draining()
+            return (yield from operation)
+        except asyncio.CancelledError:
+            self._run.check()
+            raise
+        finally:
+            self._count_call(-1)
+
+    def pause_if_draining(self) -> Operation[None]:
+        self._run.check()
+        # It waits rather than raises, so that steps beside it are still recorded.
+        while self._is_draining:
+            yield from self.wait(Wait(-1, Promise()))
+
+    def wait(self, wait: Wait) -> Operation[None]:
+        if not wait.promise.is_settled:
+            with self._lock:
+                self._waits[wait.promise] = wait
+            try:
+                self._review()
+                self._run.check()
+                yield wait.promise.within(wait.seconds)
+            finally:
+                with self._lock:
+                    del self._waits[wait.promise]
+                self._review()
+        self._run.check()
+
+    def look_again(self) -> None:
+        with self._lock:
+            promises = list(self._waits)
+        for promise in promises:
+            promise.resolve(True)
+
+    def drain(self) -> None:
+        """Let steps that are running be recorded, and then hand the workflow over."""
+        self._is_draining = True
+        self._review()
+
+    def unload(self) -> None:
+        """Suspend the run, unless it turns out to have more to do."""
+        if self._run.is_async:
+            self._run.on_loop(partial(self._settle, self._changes, SETTLING_TURNS))
+        else:
+            self._suspend()
+
+    def _count_call(self, change: int) -> None:
+        with self._lock:
+            self._calls_in_flight += change
+            has_waits = bool(self._waits)
+        if has_waits:
+            self._review()
+
+    def _is_idle(self) -> bool:
+        return self._calls_in_flight == len(self._waits) > 0 and not self._run.has_ended
+
+    def _review(self) -> None:
+        run = self._run
+        slots = run.worker.slots_for(run.definition)
+        with self._lock:
+            self._changes += 1
+            if self._linger is not None:
+                self._linger.cancel()
+            if not self._is_idle():
+                slots.forget_idler(self)
+                return
+            if self._is_draining:
+                run.hand_over()
+                return
+            linger = LINGER_SECONDS + LINGER_SECONDS_A_STEP * self.replay_cost
+            is_long = all(
+                not wait.conditions and (wait.seconds or 0) > linger
+                for wait in self._waits.values()
+            )
+            self._linger = None if is_long else run.worker.timers.after(linger, self.unload)
+        if is_long:
+            self.unload()
+        else:
+            slots.note_idler(self)
+
+    def _settle(self, changes: int, turns: int) -> None:
+        if changes != self._changes:
+            return
+        if turns > 0:
+            asyncio.get_running_loop().call_soon(self._settle, changes, turns - 1)
+        elif _is_in_unrecorded_wait(self._run.task):
+            self._linger = self._run.worker.timers.after(LINGER_SECONDS, self.unload)
+        else:
+            self._suspend()
+
+    def _suspend(self) -> None:
+        with self._lock:
+            if self._is_idle() and not any(promise.is_settled for promise in self._waits):
+                self._run.suspend([each for w in self._waits.values() for each in w.describe()])
+
+
+def _is_in_unrecorded_wait(task: asyncio.Task[Any] | None) -> bool:
+    """Nothing would wake a body that was unloaded in `asyncio.sleep`, beside a durable wait."""
+    awaited: Any = task and task.get_coro()
+    while hasattr(awaited, "cr_await"):
+        if awaited.cr_code in _UNRECORDED_WAITS:
+            return True
+        awaited = awaited.cr_await
+    return False
