@@ -1,5 +1,7 @@
 """What workloads are made of: databases, engine processes, and waiting on them."""
 
+import json
+import os
 import subprocess
 import sys
 import time
@@ -38,16 +40,18 @@ class Engine:
 
     module: str
 
-    def enqueue(self, url: str, workflow: str, count: int) -> None:
-        if subprocess.call(self._command("enqueue", url, workflow, str(count)), cwd=ROOT) != 0:
+    def enqueue(self, url: str, workflow: str, count: int, argument: int = 0) -> None:
+        command = self._command("enqueue", url, workflow, str(count), str(argument))
+        if subprocess.call(command, cwd=ROOT) != 0:
             raise BenchmarkFailed(f"{self.module} could not enqueue")
 
     @contextmanager
-    def worker(self, url: str) -> Iterator[subprocess.Popen[str]]:
+    def worker(self, url: str, **options: int) -> Iterator[subprocess.Popen[str]]:
         """A launched worker, killed when the block ends."""
         with subprocess.Popen(
             self._command("serve", url),
             cwd=ROOT,
+            env={**os.environ, "BENCH_OPTIONS": json.dumps(options)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

@@ -18,7 +18,18 @@ def three_steps(number: int) -> int:
     return add_one(add_one(add_one(number)))
 
 
-WORKFLOWS = {"three_steps": three_steps}
+@DBOS.workflow()
+def child(number: int) -> int:
+    return number
+
+
+@DBOS.workflow()
+def parent(children: int) -> int:
+    handles = [DBOS.start_workflow(child, number) for number in range(children)]
+    return sum(handle.get_result() for handle in handles)
+
+
+WORKFLOWS = {"three_steps": three_steps, "parent": parent}
 
 
 @contextmanager
@@ -41,11 +52,11 @@ def launched(url: str, queues: list[str]) -> Iterator[None]:
         DBOS.destroy()
 
 
-def enqueue(url: str, workflow: str, count: int) -> None:
+def enqueue(url: str, workflow: str, count: int, argument: int) -> None:
     with launched(url, queues=[]):
         queue = DBOS.register_queue(QUEUE, polling_interval_sec=0.1)
-        for number in range(count):
-            queue.enqueue(WORKFLOWS[workflow], number)
+        for _ in range(count):
+            queue.enqueue(WORKFLOWS[workflow], argument)
 
 
 if __name__ == "__main__":

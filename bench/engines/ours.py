@@ -1,6 +1,9 @@
-"""dbos_pg, with its default settings."""
+"""dbos_pg, with its default settings unless a workload is about one of them."""
 
 import asyncio
+import json
+import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,7 +12,7 @@ import psycopg
 import dbos_pg as dbos
 from bench.engines import QUEUE, main
 
-app = dbos.DBOS("bench")
+app = dbos.DBOS("bench", **json.loads(os.environ.get("BENCH_OPTIONS", "{}")))
 app.queue(QUEUE)
 
 
@@ -43,15 +46,48 @@ async def endless(number: int) -> None:
     await hang()
 
 
-def enqueue(url: str, workflow: str, count: int) -> None:
+@app.workflow
+def child(number: int) -> int:
+    return number
+
+
+@app.workflow
+async def child_async(number: int) -> int:
+    return number
+
+
+@app.workflow
+def parent(children: int) -> int:
+    return sum(dbos.join_workflows(child.start_many((n,) for n in range(children))))
+
+
+@app.workflow
+async def parent_async(children: int) -> int:
+    handles = await child_async.start_many_async((n,) for n in range(children))
+    return sum(await dbos.join_workflows_async(handles))
+
+
+@app.workflow
+def sleeper(seconds: int) -> None:
+    dbos.sleep(seconds)
+
+
+@app.workflow
+def receiver(number: int) -> float:
+    """How long the message took to come. Its value is the time of sending."""
+    sent_at = dbos.recv(timeout=None)
+    return time.time() - sent_at
+
+
+def enqueue(url: str, workflow: str, count: int, argument: int) -> None:
     # A launch installs the schema and registers the queue.
     app.launch(url)
     app.shutdown()
     with psycopg.connect(url) as db:
         db.execute(
-            "select dbos.enqueue_many(%s, array_agg(json_build_array(number)), %s)"
-            " from generate_series(1, %s) as number",
-            [workflow, QUEUE, count],
+            "select dbos.enqueue_many(%s, array_agg(json_build_array(%s)), %s)"
+            " from generate_series(1, %s)",
+            [workflow, argument, QUEUE, count],
         )
 
 

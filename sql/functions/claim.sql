@@ -114,140 +114,8 @@ begin
 end;
 $$;
 
--- The {priority, created_at} at which a queue's rows of these workflows begin, and how many there
--- are, counting up to p_limit of each. Starting there and stopping after so many spares a claim
--- the backlog that it has no code or no room for.
-create or replace function dbos._survey_queue(
-    p_queue_name text, p_keys text[], p_limit integer, out first_place bigint[], out waiting bigint
-)
-language plpgsql stable as $$
-begin
-    select min(head.place), count(*) into first_place, waiting
-    from unnest(p_keys) as wanted (key)
-    cross join lateral (
-        select array[workflow.priority, workflow.created_at]
-        from dbos.workflow_status as workflow
-        where workflow.status = 'ENQUEUED'
-            and workflow.queue_name = p_queue_name
-            -- A range, not an equality, so that the order leaves the planner no other index.
-            and hashtext(
-                dbos._workflow_key(workflow.name, workflow.class_name, workflow.config_name)
-            ) between hashtext(wanted.key) and hashtext(wanted.key)
-        order by
-            hashtext(dbos._workflow_key(workflow.name, workflow.class_name, workflow.config_name)),
-            workflow.priority,
-            workflow.created_at
-        limit p_limit
-    ) as head (place);
-end;
-$$;
-
-create or replace function dbos._claim_queued(
-    p_queue_name text,
-    p_worker dbos.worker_leases,
-    p_is_latest boolean,
-    p_token text,
-    p_room integer[],
-    p_share integer
-)
-returns integer[]
-language plpgsql as $$
-declare
-    v_keys constant text[] := dbos._keys_with_room(p_worker, p_room);
-    v_now constant bigint := dbos._now_ms();
-    v_first bigint[];
-    v_waiting bigint;
-    v_candidates refcursor;
-begin
-    select survey.first_place, survey.waiting into v_first, v_waiting
-    from dbos._survey_queue(p_queue_name, v_keys, p_share) as survey;
-    if v_waiting = 0 then
-        return p_room;
-    end if;
-
-    open v_candidates for
-    select
-        workflow.workflow_uuid,
-        dbos._workflow_key(workflow.name, workflow.class_name, workflow.config_name),
-        workflow.recovery_attempts + 1
-    from dbos.workflow_status as workflow
-    where workflow.status = 'ENQUEUED'
-        and workflow.queue_name = p_queue_name
-        and (workflow.priority, workflow.created_at) >= (v_first[1], v_first[2])
-        and coalesce(workflow.workflow_deadline_epoch_ms > v_now, true)
-        and dbos._suits(workflow, p_worker, v_keys, p_is_latest)
-    order by workflow.priority, workflow.created_at, workflow.arrival
-    for no key update skip locked;
-
-    return dbos._take(v_candidates, p_worker, p_token, p_room, least(p_share, v_waiting)::integer);
-end;
-$$;
-
--- Claims PENDING rows that have no owner and are due: recovered, handed over or woken.
--- p_application is the worker's, or empty for rows that have none.
-create or replace function dbos._claim_ownerless(
-    p_application text,
-    p_worker dbos.worker_leases,
-    p_is_latest boolean,
-    p_token text,
-    p_room integer[],
-    p_share integer
-)
-returns integer[]
-language plpgsql as $$
-declare
-    v_keys constant text[] := dbos._keys_with_room(p_worker, p_room);
-    v_now constant bigint := dbos._now_ms();
-    v_candidates refcursor;
-begin
-    if cardinality(v_keys) = 0 then
-        return p_room;
-    end if;
-
-    open v_candidates for
-    select
-        workflow.workflow_uuid,
-        dbos._workflow_key(workflow.name, workflow.class_name, workflow.config_name),
-        workflow.recovery_attempts
-    from dbos.workflow_status as workflow
-    where workflow.status = 'PENDING'
-        and workflow.owner_xid is null and workflow.executor_id is null
-        and coalesce(workflow.application_name, '') = p_application
-        and coalesce(workflow.wake_at, 0) <= v_now
-        and coalesce(workflow.workflow_deadline_epoch_ms > v_now, true)
-        and coalesce(
-            workflow.queue_name = any(p_worker.queue_names || dbos._internal_queue())
-            or p_worker.queue_names is null,
-            true
-        )
-        and dbos._suits(workflow, p_worker, v_keys, p_is_latest)
-    order by coalesce(workflow.wake_at, 0), workflow.arrival
-    for no key update skip locked;
-
-    return dbos._take(v_candidates, p_worker, p_token, p_room, p_share);
-end;
-$$;
-
--- When the first ownerless row of an application after p_instant is due.
-create or replace function dbos._next_wake_at(p_application text, p_instant bigint)
-returns bigint
-language plpgsql stable as $$
-begin
-    return (
-        select coalesce(workflow.wake_at, 0)
-        from dbos.workflow_status as workflow
-        where workflow.status = 'PENDING'
-            and workflow.owner_xid is null and workflow.executor_id is null
-            and coalesce(workflow.application_name, '') = p_application
-            and coalesce(workflow.wake_at, 0) > p_instant
-        order by coalesce(workflow.wake_at, 0), workflow.arrival
-        limit 1
-    );
-end;
-$$;
-
--- Fills the room from every source that has rows: each queue, and the ownerless rows. Sources
--- get equal shares in a random order, so that a large one does not starve a small one.
+-- Fills the room from every source that has rows: each queue, and each lane of ownerless rows.
+-- Sources get equal shares in a random order, so that a large one does not starve a small one.
 create or replace function dbos._claim(
     p_worker dbos.worker_leases, p_token text, p_room integer[], p_now bigint
 )
@@ -261,7 +129,7 @@ declare
     v_before integer[];
     v_share integer;
 begin
-    -- The first letter tells a queue from an application's ownerless rows.
+    -- The first letter tells a queue from a lane.
     select array_agg(source.name order by random()) into v_sources
     from (
         select 'q' || queue.name
@@ -273,9 +141,10 @@ begin
             limit 1
         )
         union all
-        select 'o' || application.name
-        from unnest(array[p_worker.application_name, '']) as application (name)
-        where dbos._next_wake_at(application.name, -1) <= p_now
+        select 'o' || lane.id
+        from dbos._lanes_of(p_worker, dbos._keys_with_room(p_worker, p_room)) as lane (id)
+        cross join lateral dbos._next_wake_at(lane.id, -1) as head (wake_at)
+        where head.wake_at <= p_now
     ) as source (name);
 
     while cardinality(v_sources) > 0 loop
@@ -288,7 +157,7 @@ begin
                     substr(v_source, 2), p_worker, v_is_latest, p_token, p_room, v_share
                 )
                 else dbos._claim_ownerless(
-                    substr(v_source, 2), p_worker, v_is_latest, p_token, p_room, v_share
+                    substr(v_source, 2)::integer, p_worker, v_is_latest, p_token, p_room, v_share
                 )
             end;
             if p_room = array[0, 0] then
@@ -310,7 +179,12 @@ returns bigint
 language plpgsql as $$
 begin
     return greatest(0, least(
-        dbos._next_wake_at(p_worker.application_name, p_now),
+        (
+            select min(head.wake_at)
+            from dbos._lanes_of(p_worker, p_worker.sync_workflows || p_worker.async_workflows)
+                as lane (id)
+            cross join lateral dbos._next_wake_at(lane.id, p_now) as head (wake_at)
+        ),
         (
             select workflow.delay_until_epoch_ms
             from dbos.workflow_status as workflow

@@ -37,8 +37,19 @@ on dbos.workflow_status (
 )
 where status = 'ENQUEUED';
 
+-- One range for each function of each version. The first expression is that of dbos._lane.
 create index workflow_status_ownerless_idx
-on dbos.workflow_status (coalesce(application_name, ''), coalesce(wake_at, 0), arrival)
+on dbos.workflow_status (
+    coalesce(hashtext(
+        application_name || E'\x1f' || application_version || E'\x1f'
+        || (
+            name || E'\x1f' || coalesce(class_name::text, '')
+            || E'\x1f' || coalesce(config_name::text, '')
+        )
+    ), 0),
+    coalesce(wake_at, 0),
+    arrival
+)
 where status = 'PENDING' and owner_xid is null and executor_id is null;
 
 -- A token starts with its worker's id, so one range holds all that a worker owns.

@@ -17,6 +17,8 @@ BACKLOGS = {
     "delayed": "'DELAYED', 'job', null, null::bigint",
     "running": "'PENDING', 'job', 'elsewhere:' || number, null::bigint",
     "asleep": "'PENDING', 'job', null, 9e15",
+    "due-for-other-slots": "'PENDING', 'task', null, 1",
+    "due-for-other-code": "'PENDING', 'unknown', null, 1",
 }
 
 
@@ -70,10 +72,10 @@ def test_the_hot_path_does_not_read_the_backlog(db, worker, backlog):
     db.execute(f"""
         insert into dbos.workflow_status (
             status, name, owner_xid, wake_at,
-            workflow_uuid, queue_name, application_name, delay_until_epoch_ms
+            workflow_uuid, queue_name, application_name, application_version, delay_until_epoch_ms
         )
         select {BACKLOGS[backlog]},
-            number, 'jobs', 'shop', 9e15
+            number, 'jobs', 'shop', 'shop-default', 9e15
         from generate_series(1, {BACKLOG}) as number;
         insert into dbos.workflow_input (workflow_uuid) select generate_series(1, {BACKLOG});
         insert into dbos.operation_outputs (workflow_uuid, function_id)

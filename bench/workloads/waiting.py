@@ -1,0 +1,66 @@
+"""What a waiting workflow costs, and how soon it wakes."""
+
+import math
+import statistics
+import sys
+import time
+
+import psutil
+import psycopg
+
+from bench.engines import QUEUE
+from bench.harness import OURS, BenchmarkFailed, Workload, wait_for
+
+# The pool of 32, and the worker's own.
+MOST_THREADS = 32 + 12
+
+ASLEEP = "select count(*) from dbos.waits"
+
+
+def sleepers(url: str, scale: float) -> float:
+    """Megabytes that the worker has grown by, from its launch until all are asleep."""
+    count = math.ceil(100_000 * scale)
+    OURS.enqueue(url, "sleeper", 0)
+    with psycopg.connect(url, autocommit=True) as db, OURS.worker(url) as worker:
+        process = psutil.Process(worker.pid)
+        at_launch = process.memory_info().rss
+        db.execute(
+            "select dbos.enqueue_many(%s, array_fill(%s::json, array[%s]), %s)",
+            ["sleeper", "[3600]", count, QUEUE],
+        )
+        wait_for(lambda: db.execute(ASLEEP).fetchone()[0] == count, worker, every=1)
+        threads = process.num_threads()
+        print(f"  {threads} threads", file=sys.stderr)
+        if threads > MOST_THREADS:
+            raise BenchmarkFailed(f"the worker has {threads} threads")
+        return (process.memory_info().rss - at_launch) / 1e6
+
+
+def wake(url: str, scale: float) -> float:
+    """Median milliseconds from calling send_message until the workflow's body has the message."""
+    count = math.ceil(50 * scale)
+    OURS.enqueue(url, "receiver", count)
+    with psycopg.connect(url, autocommit=True) as db, OURS.worker(url) as worker:
+        wait_for(lambda: db.execute(ASLEEP).fetchone()[0] == count, worker, every=0.1)
+        seconds = []
+        for (workflow_id,) in db.execute("select workflow_id from dbos.workflows").fetchall():
+            # Long enough for the worker to go idle.
+            time.sleep(0.1)
+            db.execute("select dbos.send_message(%s, %s)", [workflow_id, str(time.time())])
+            time.sleep(0.05)
+            seconds.append(db.execute("call dbos.wait_workflow(%s)", [workflow_id]).fetchone()[1])
+    return statistics.median(seconds) * 1000
+
+
+SLEEPERS = Workload(
+    title="memory that 100,000 sync workflows, asleep for an hour, add to a worker",
+    unit="MB",
+    contenders={"dbos_pg": sleepers},
+    decimals=1,
+)
+WAKE = Workload(
+    title="a message wakes a suspended workflow",
+    unit="ms",
+    contenders={"dbos_pg": wake},
+    decimals=1,
+)
