@@ -7,7 +7,7 @@ from dbos_pg.api.handle import WorkflowHandle
 from dbos_pg.core.operations import Operation, mapped
 from dbos_pg.db.calls import Call
 from dbos_pg.db.watcher import Condition
-from dbos_pg.errors import DatabaseUnavailable, InvalidArgument, NotLaunched
+from dbos_pg.errors import InvalidArgument
 from dbos_pg.steps import children
 from dbos_pg.steps.faces import faces
 from dbos_pg.worker.run import Run
@@ -40,13 +40,8 @@ def _select_workflow(handles: Iterable[WorkflowHandle[R]]) -> Operation[Workflow
     by_id = {handle.workflow_id: handle for handle in _checked(handles)}
     if not by_id:
         raise InvalidArgument("select_workflow needs at least one handle")
-    candidates = list(by_id.values())
-
-    if (run := _awaiting_run(candidates)) is None:
-        look = Call("first_finished", workflow_ids=list(by_id))
-        endings = [Condition("outcome", each) for each in by_id]
-        found = candidates[0]._gateway._wait_for(look, endings, None, lambda rows: rows[0][0])
-        return mapped(found, lambda rows: by_id[rows[0][0]])
+    if (run := _awaiting_run(list(by_id.values()))) is None:
+        return _first_to_end(by_id)
 
     def winner(workflow_id: str) -> WorkflowHandle[R]:
         if workflow_id not in by_id:
@@ -57,6 +52,8 @@ def _select_workflow(handles: Iterable[WorkflowHandle[R]]) -> Operation[Workflow
 
 
 def _checked(handles: Iterable[WorkflowHandle[R]]) -> list[WorkflowHandle[R]]:
+    if not isinstance(handles, Iterable):
+        raise InvalidArgument(f"expected a list of handles, not {handles!r}")
     given = list(handles)
     for handle in given:
         if not isinstance(handle, WorkflowHandle):
@@ -73,13 +70,23 @@ def _awaiting_run(handles: list[WorkflowHandle[R]]) -> Run | None:
 def _each_outcome(handles: list[WorkflowHandle[R]]) -> Operation[list[tuple[Any, bool]]]:
     outcomes: list[tuple[Any, bool]] = []
     for handle in handles:
+        # A failure to wait is the caller's, and must not pass for the workflow's outcome.
+        rows = yield from handle._await_end(None)
         try:
-            outcomes.append(((yield from handle._result()), False))
-        except (NotLaunched, DatabaseUnavailable):
-            raise
+            outcomes.append((handle._load(rows, handle._returns), False))
         except Exception as error:
             outcomes.append((error, True))
     return outcomes
+
+
+def _first_to_end(by_id: dict[str, WorkflowHandle[R]]) -> Operation[WorkflowHandle[R]]:
+    for handle in by_id.values():
+        yield from handle._keep_loop_unblocked()
+    gateway = next(iter(by_id.values()))._gateway
+    look = Call("first_finished", workflow_ids=list(by_id))
+    endings = [Condition("outcome", each) for each in by_id]
+    [(winner,)] = yield from gateway._wait_for(look, endings, None, lambda rows: rows[0][0])
+    return by_id[winner]
 
 
 join_workflows, join_workflows_async = faces(_join_workflows, can_race=False)

@@ -65,9 +65,15 @@ class WorkflowHandle(Generic[R]):
     cancel, cancel_async = faces(_cancel)
 
     def _await_outcome(self, seconds: float | None, hint: Hint) -> Operation[R]:
+        return self._load((yield from self._await_end(seconds)), hint)
+
+    def _keep_loop_unblocked(self) -> Operation[None]:
         if self._loop is not None:
             yield _KeepUnblocked(self._loop)
-        rows = yield from self._gateway._wait_for(
+
+    def _await_end(self, seconds: float | None) -> Operation[list[Any]]:
+        yield from self._keep_loop_unblocked()
+        rows: list[Any] | None = yield from self._gateway._wait_for(
             Call("workflow_outcomes", workflow_ids=[self.workflow_id]),
             [Condition("result", self.workflow_id)],
             seconds,
@@ -75,6 +81,9 @@ class WorkflowHandle(Generic[R]):
         )
         if rows is None:
             raise TimeoutError(f"workflow {self.workflow_id!r} has not finished yet")
+        return rows
+
+    def _load(self, rows: list[Any], hint: Hint) -> R:
         if not rows:
             raise WorkflowNotFound(f"workflow_id {self.workflow_id!r} does not exist")
         [(_, _, output, error, serialization)] = rows
@@ -91,7 +100,8 @@ class _KeepUnblocked:
     def perform(self) -> None:
         if asyncio._get_running_loop() is self._loop:
             raise InvalidArgument(
-                "result would block the loop that runs the workflow: await result_async() instead"
+                "waiting here would block the loop that runs the workflow: "
+                "await result_async(), join_workflows_async() or select_workflow_async() instead"
             )
 
     async def perform_async(self) -> None:

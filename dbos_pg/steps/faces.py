@@ -20,7 +20,7 @@ T = TypeVar("T")
 class AsyncCall(Coroutine[Any, Any, T]):
     """Belongs to the place that built it. If never awaited, it only warns, as coroutines do."""
 
-    __slots__ = ("_coroutine", "_has_started", "_place", "can_race", "name", "operation", "step_id")
+    __slots__ = ("_coroutine", "_operation", "_place", "can_race", "has_started", "name", "step_id")
 
     def __init__(
         self,
@@ -32,10 +32,10 @@ class AsyncCall(Coroutine[Any, Any, T]):
     ) -> None:
         self.name, self._place = name, here
         self.step_id = here.next_step_id if isinstance(here, Run) else -1
-        self.operation = operation = build()
+        self._operation = operation = build()
         # A call that took no step id has no record to replay.
         self.can_race = can_race and isinstance(here, Run) and here.next_step_id > self.step_id
-        self._has_started = False
+        self.has_started = False
         self._coroutine = drive_async(operation)
         self._coroutine.__qualname__ = name  # type: ignore[attr-defined]
 
@@ -54,16 +54,16 @@ class AsyncCall(Coroutine[Any, Any, T]):
     def begin(self) -> Operation[T]:
         """Take the operation, to drive it another way."""
         self._started().close()
-        return self.operation
+        return self._operation
 
     def _started(self) -> Coroutine[Any, Any, T]:
-        if not self._has_started:
+        if not self.has_started:
             if (here := place.get()) is not self._place:
                 self.close()
                 raise StepBuiltElsewhere(
                     f"{self.name} was built {_describe(self._place)}, and awaited {_describe(here)}"
                 )
-            self._has_started = True
+            self.has_started = True
         return self._coroutine
 
 

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Coroutine, Sequence
 from typing import Any, NamedTuple
 
 from dbos_pg.core.operations import Effect, Operation, drive_async
+from dbos_pg.core.promise import Pause
 from dbos_pg.errors import InvalidArgument
 from dbos_pg.steps.acts import numbered, perform
 from dbos_pg.steps.faces import AsyncCall, current_run, refuse_in_sync_workflow
@@ -22,6 +23,11 @@ class Decisive(NamedTuple):
 
     def perform_async(self) -> Awaitable[Any]:
         return self.effect.perform_async()
+
+
+class _Branch(NamedTuple):
+    step_id: int
+    operation: Operation[Any]
 
 
 def select_step(*calls: Awaitable[Any]) -> Coroutine[Any, Any, tuple[int, Any]]:
@@ -43,14 +49,20 @@ def select_step(*calls: Awaitable[Any]) -> Coroutine[Any, Any, tuple[int, Any]]:
         )
     except BaseException:
         for call in calls:
-            if isinstance(call, Coroutine):
+            is_in_use = isinstance(call, AsyncCall) and call.has_started
+            if isinstance(call, Coroutine) and not is_in_use:
                 call.close()
         raise
 
 
-def _as_branch(call: Awaitable[Any]) -> AsyncCall[Any]:
+def _as_branch(call: Awaitable[Any]) -> _Branch:
     if isinstance(call, AsyncCall) and call.can_race:
-        return call
+        if call.has_started:
+            raise InvalidArgument(
+                f"this call of {call.name} has already been awaited or raced: "
+                "make a new one for each branch of each select_step"
+            )
+        return _Branch(call.step_id, call.begin())
     name = call.name if isinstance(call, AsyncCall) else getattr(call, "__name__", repr(call))
     raise InvalidArgument(
         f"{name} cannot be a branch of select_step, which takes steps, sleeps, receives and "
@@ -58,8 +70,8 @@ def _as_branch(call: Awaitable[Any]) -> AsyncCall[Any]:
     )
 
 
-def _select(run: Run, item: Item, branches: list[AsyncCall[Any]]) -> Operation[tuple[int, Any]]:
-    operations = [branch.begin() for branch in branches]
+def _select(run: Run, item: Item, branches: list[_Branch]) -> Operation[tuple[int, Any]]:
+    operations = [branch.operation for branch in branches]
     winner = _recorded_winner(run, item["step_id"], branches)
     runners = dict(enumerate(operations)) if winner is None else {winner: operations[winner]}
     try:
@@ -70,7 +82,7 @@ def _select(run: Run, item: Item, branches: list[AsyncCall[Any]]) -> Operation[t
     return index, task.result()
 
 
-def _recorded_winner(run: Run, step_id: int, branches: Sequence[AsyncCall[Any]]) -> int | None:
+def _recorded_winner(run: Run, step_id: int, branches: Sequence[_Branch]) -> int | None:
     if (decision := run.history.get(step_id)) is not None:
         winner = int(decision.output or "")
         if winner >= len(branches):
@@ -124,16 +136,16 @@ class _Race:
             except Exception:
                 yield _TakeTurn(self, index)
                 raise
+            if self._holder == index and isinstance(effect, Pause):
+                # Its write gave no outcome, and it now waits or backs off.
+                self._holder = None
+                self._turn.release()
             try:
                 if _may_record_outcome(effect):
                     yield _TakeTurn(self, index)
                 resume, result = operation.send, (yield effect)
             except BaseException as error:
                 resume, result = operation.throw, error
-            else:
-                if self._holder == index and isinstance(effect, Submit) and result[0] == "waiting":
-                    self._holder = None
-                    self._turn.release()
 
     async def take_turn(self, index: int) -> None:
         # A loser's body may have ignored its cancellation.

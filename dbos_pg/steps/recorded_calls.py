@@ -34,7 +34,8 @@ def _call(run: Run, step: Item, action: Action, hint: Hint) -> Operation[Any]:
         except DatabaseUnavailable:
             detail = None
         if detail is None:
-            yield Promise[None]().within(0.1)
+            # The commit may have gone through, so no other branch of a race may win meanwhile.
+            yield Decisive(Promise[None]().within(0.1))
             run.check()
         else:
             recorded = to_recorded(detail)
@@ -52,12 +53,12 @@ def _commit(run: Run, connection: Connection, step: Item, action: Action) -> Ans
             verdict, detail = call("open_step", step)
             if verdict != "done":
                 return verdict, detail
-            record = step | _outcome(run, connection, action)
-            call("commit_step", record)
+            call("commit_step", step | _outcome(run, connection, action))
+            # Gives the record, or fences a run that has just cancelled its own workflow.
+            return call("open_step", step)
     except psycopg.errors.DeadlockDetected:
         # Two workflows were acting on each other.
         return "done", None
-    return "done", record
 
 
 def _outcome(run: Run, connection: Connection, action: Action) -> Item:
