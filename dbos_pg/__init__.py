@@ -48,6 +48,7 @@ from dbos_pg.errors import (
     WorkflowParked,
     WrongInstance,
 )
+from dbos_pg.payloads import Serializer
 from dbos_pg.steps.attempt import StepStatus
 from dbos_pg.steps.cancellation import CancellationToken
 from dbos_pg.steps.publishing import (
@@ -87,6 +88,7 @@ __all__ = [
     "RateLimit",
     "SchemaError",
     "SerializationError",
+    "Serializer",
     "StepBuiltElsewhere",
     "StepStatus",
     "StepTimeout",

@@ -30,7 +30,7 @@ from dbos_pg.errors import (
     WorkflowConflict,
     WrongInstance,
 )
-from dbos_pg.payloads import Formats
+from dbos_pg.payloads import Formats, Serializers
 from dbos_pg.worker.config import Config
 from dbos_pg.worker.context import Place, place, tag_log_records
 from dbos_pg.worker.definition import Definition, Key
@@ -43,7 +43,8 @@ class DBOS(Producing, Messaging, Managing):
 
     `max_threads` and `max_tasks` bound the sync and the async workflows that run at once. A frozen
     or cut-off worker keeps its workflows for `lease`. Shutdown gives running steps
-    `shutdown_timeout` to be recorded.
+    `shutdown_timeout` to be recorded. `serializer` opts into formats besides portable JSON; of a
+    list, the first is the default.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class DBOS(Producing, Messaging, Managing):
         executor_id: str | None = None,
         migrate: bool = True,
         queues: Iterable[str] | None = None,
+        serializer: Serializers = None,
         max_threads: int = 32,
         max_tasks: int = 500,
         pool_size: int = 8,
@@ -76,7 +78,7 @@ class DBOS(Producing, Messaging, Managing):
         )
         self._database_url, self._migrate = database_url, migrate
         self._shutdown_timeout = to_seconds("shutdown_timeout", shutdown_timeout)
-        self._formats = Formats()
+        self._formats = Formats(serializer)
         self._definitions: dict[Key, Definition] = {}
         # What each launch stores, by kind and name.
         self._declarations: dict[tuple[str, str], Call] = {}
@@ -174,7 +176,7 @@ class DBOS(Producing, Messaging, Managing):
             raise InvalidArgument(
                 f"{definition.name} must be registered before the app is launched"
             )
-        self._formats.get(definition.serialization)
+        self._formats.choose(definition.serialization)
         self._definitions[definition.key] = definition
 
     def _declare(self, kind: str, name: str, call: Call) -> None:

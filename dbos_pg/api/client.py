@@ -12,7 +12,7 @@ from dbos_pg.core.operations import Operation
 from dbos_pg.db.connection import connection_settings, open_connection
 from dbos_pg.db.engine import Engine
 from dbos_pg.errors import NotLaunched
-from dbos_pg.payloads import Formats
+from dbos_pg.payloads import Formats, Serializers
 from dbos_pg.steps.attempt import InThread
 
 
@@ -20,13 +20,18 @@ class Client(Producing, Messaging, Managing):
     """Enqueues, awaits and manages workflows. It starts no worker, and connects at first use."""
 
     def __init__(
-        self, database_url: str | None = None, application: str | None = None, *, pool_size: int = 8
+        self,
+        database_url: str | None = None,
+        application: str | None = None,
+        *,
+        serializer: Serializers = None,
+        pool_size: int = 8,
     ) -> None:
         require_text(database_url=database_url, application=application)
         self.application = application
         self._settings = connection_settings(database_url)
         self._pool_size = require_count("pool_size", pool_size)
-        self._formats = Formats()
+        self._formats = Formats(serializer)
         self._open_engine: Engine | None = None
         self._is_closed = False
         self._lock = threading.Lock()

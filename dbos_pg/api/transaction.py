@@ -11,8 +11,8 @@ from dbos_pg.api.launches import launched
 from dbos_pg.core.operations import Operation, drive, just
 from dbos_pg.db.transactions import OneConnection
 from dbos_pg.errors import InvalidArgument, NotLaunched
-from dbos_pg.steps.attempt import StepAttempt
 from dbos_pg.steps.faces import AsyncCall, refuse_in_async_workflow, refuse_in_sync_workflow
+from dbos_pg.steps.nesting import Nested, Outermost
 from dbos_pg.steps.policy import ONCE
 from dbos_pg.steps.step import Step, declare
 from dbos_pg.steps.transacting import transact, transact_unrecorded
@@ -57,7 +57,7 @@ def transaction(
         parameters = list(signature.parameters.values())
         if not parameters or parameters[0].name in ("self", "cls"):
             raise InvalidArgument(f"the first parameter of {declared.name} must be the connection")
-        build = functools.partial(_build, declared, f"begin isolation level {level}")
+        build = functools.partial(_build, declared, level)
         fix = "make both async, or both plain functions,"
 
         @functools.wraps(function)
@@ -74,10 +74,15 @@ def transaction(
 
 
 def _build(
-    declared: Step, begin: str, here: Place | None, args: Any, kwargs: Any
+    declared: Step, level: str, here: Place | None, args: Any, kwargs: Any
 ) -> Operation[Any]:
-    def body(connection: Any) -> Invoke:
+    begin = f"begin isolation level {level}"
+
+    def invoke(connection: Any) -> Invoke:
         return Invoke(declared.function, (connection, *args), kwargs)
+
+    def body(connection: Any) -> Outermost:
+        return Outermost(invoke(connection), connection, level)
 
     if isinstance(here, Run):
         declared.returns.resolve()
@@ -85,10 +90,16 @@ def _build(
         step = {"step_id": step_id, "name": declared.name, "kind": "transaction"}
         return here.activity.durable(transact(here, step, begin, body, declared.returns))
 
-    if isinstance(here, StepAttempt) and here.connection is not None:
-        if isinstance(here.connection, psycopg.AsyncConnection) != declared.is_async:
-            raise InvalidArgument(f"{declared.name} and {here} must both be async, or neither")
-        return just(body(here.connection))
+    if outer := Outermost.around_caller():
+        if isinstance(outer.connection, psycopg.AsyncConnection) != declared.is_async:
+            raise InvalidArgument(
+                f"{declared.name} and the transaction that calls it must both be async, or neither"
+            )
+        if _LEVELS.index(level) > _LEVELS.index(outer.level):
+            raise InvalidArgument(
+                f"{declared.name} is {level}, and cannot join a transaction that is {outer.level}"
+            )
+        return just(Nested(invoke(outer.connection), outer.connection))
 
     workers = list(launched) if here is None else [here.run.worker]
     if len(workers) != 1:

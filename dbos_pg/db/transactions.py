@@ -55,12 +55,15 @@ class TransactionPools:
             "num_workers": 1,
         }
         self._lock = threading.Lock()
+        self._is_closed = False
         self._pool: ConnectionPool[Any] | None = None
         self._async_pool: AsyncConnectionPool[Any] | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
 
     def perform(self) -> StepConnection | None:
         with self._lock:
+            if self._is_closed:
+                return None
             if self._pool is None:
                 self._pool = ConnectionPool(
                     connection_class=StepConnection, configure=track, open=True, **self._options
@@ -72,6 +75,8 @@ class TransactionPools:
         return connection
 
     async def perform_async(self) -> AsyncStepConnection | None:
+        if self._is_closed:
+            return None
         if self._async_pool is None or self._loop is not asyncio.get_running_loop():
             self._loop = asyncio.get_running_loop()
             self._async_pool = AsyncConnectionPool(
@@ -94,6 +99,8 @@ class TransactionPools:
         return Either(pool.putconn, (connection,))
 
     def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
         if self._pool is not None:
             self._pool.close()
         if self._async_pool is not None and self._loop is not None and self._loop.is_running():

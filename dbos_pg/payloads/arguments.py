@@ -44,6 +44,11 @@ class Arguments:
             {name: self._rebuild(self._called(name), data) for name, data in kwargs.items()},
         )
 
+    def fit(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
+        """Check that arguments which are objects already make a call."""
+        self._bind(args, kwargs)
+        return tuple(args), kwargs
+
     def refuse_losses(self, given: Call, stored: Call) -> None:
         """Raise SerializationError if the workflow would run on less than it was given."""
         try:

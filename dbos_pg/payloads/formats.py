@@ -1,83 +1,36 @@
 """The formats that payloads are stored in, by tag."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
-from dbos_pg.errors import SerializationError, UnknownSerialization
-from dbos_pg.payloads.arguments import Arguments, Call
-from dbos_pg.payloads.envelopes import dump_error, load_error
-from dbos_pg.payloads.hints import ANY, Hint, parse
-from dbos_pg.payloads.losses import refuse_losses
-from dbos_pg.payloads.refusal import Refusal
-from dbos_pg.payloads.writing import write
+from dbos_pg.core.arguments import require_text
+from dbos_pg.errors import InvalidArgument, UnknownSerialization
+from dbos_pg.payloads.pickles import PICKLE, PickleFormat
+from dbos_pg.payloads.portable import PORTABLE, Format
+from dbos_pg.payloads.serializers import Serializer, SerializerFormat
 
-PORTABLE = "portable_json"
+Serializers: TypeAlias = str | Serializer | Sequence[str | Serializer] | None
 
-_IMMUTABLE = frozenset({type(None), bool, int, float, str})
-_PARTS = {"positionalArgs": "args", "namedArgs": "kwargs"}
-
-
-class Format:
-    """Portable JSON. Whatever cannot be stored or read raises SerializationError."""
-
-    tag = PORTABLE
-
-    def dump(self, value: Any) -> str:
-        try:
-            return write(value)
-        except Refusal as refusal:
-            raise refusal.error("value") from refusal.__cause__
-
-    def load(self, text: str | None, hint: Hint = ANY) -> Any:
-        return hint.read("null" if text is None else text, "the value")
-
-    def round_trip(self, value: Any, hint: Hint = ANY) -> tuple[str, Any]:
-        """The text to store, and the value that a replay would see."""
-        text = self.dump(value)
-        if type(value) in _IMMUTABLE and hint.keeps(value):
-            return text, value
-        rebuilt = self.load(text, hint)
-        if hint.type is not Any:
-            try:
-                refuse_losses(value, rebuilt)
-            except Refusal as refusal:
-                raise refusal.error("value") from None
-        return text, rebuilt
-
-    def dump_input(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], arguments: Arguments | None = None
-    ) -> str:
-        """With `arguments`, also refuses what their hints would silently drop."""
-        try:
-            text = write({"positionalArgs": args, "namedArgs": kwargs}, wrappers=2)
-        except Refusal as refusal:
-            part = _PARTS[str(refusal.path.pop(0))] if refusal.path else "the arguments"
-            raise refusal.error(part) from refusal.__cause__
-        if arguments is not None and (args or kwargs):
-            arguments.refuse_losses((tuple(args), dict(kwargs)), _split_input(text))
-        return text
-
-    def load_input(self, text: str | None, arguments: Arguments) -> Call:
-        return arguments.rebuild(*_split_input(text))
-
-    def dump_error(self, error: Exception) -> str:
-        """Never raises: an error that cannot be encoded is stored as a SerializationError."""
-        return dump_error(error)
-
-    def load_error(self, text: str | None) -> Exception:
-        """Never raises, and imports nothing."""
-        return load_error(text)
+_BUILT_IN = {PORTABLE: Format, PICKLE: PickleFormat}
 
 
 class Formats:
-    """The formats that this process reads and writes."""
+    """The formats that an app or a client reads. It writes the first unless told otherwise."""
 
-    def __init__(self) -> None:
-        self.default = Format()
-        self._by_tag = {PORTABLE: self.default}
+    def __init__(self, serializers: Serializers = None) -> None:
+        given = PORTABLE if serializers is None else serializers
+        self._by_tag: dict[str, Format] = {}
+        for format in map(_format_of, given if isinstance(given, list | tuple) else [given]):
+            if self._by_tag.setdefault(format.tag, format) is not format:
+                raise InvalidArgument(f"two serializers are named {format.tag!r}")
+        if not self._by_tag:
+            raise InvalidArgument("serializer must not be an empty list")
+        self.default = next(iter(self._by_tag.values()))
+        self._by_tag.setdefault(PORTABLE, Format())
 
     def choose(self, tag: str | None, otherwise: Format | None = None) -> Format:
         """The format to write in. A tag of None means no preference here, unlike a stored one."""
+        require_text(serialization=tag)
         return (otherwise or self.default) if tag is None else self.get(tag)
 
     def get(self, tag: str | None) -> Format:
@@ -85,19 +38,28 @@ class Formats:
             return self._by_tag[PORTABLE if tag is None else tag]
         except KeyError:
             raise UnknownSerialization(
-                f"unknown serialization {tag!r}; this process reads {', '.join(self._by_tag)}"
+                f"unknown serialization {tag!r}; this process reads {', '.join(self._by_tag)}. "
+                "Others are opted into with serializer="
             ) from None
 
 
-def _split_input(text: str | None) -> Call:
-    stored = None if text is None else parse(text, "the input")
-    if stored is None:
-        return (), {}
-    if not isinstance(stored, dict) or (stored and not stored.keys() & _PARTS.keys()):
-        raise SerializationError("the input must be an object of positionalArgs and namedArgs")
-    args, kwargs = stored.get("positionalArgs"), stored.get("namedArgs")
-    if args is not None and not isinstance(args, list):
-        raise SerializationError("the input's positionalArgs must be an array")
-    if kwargs is not None and not isinstance(kwargs, dict):
-        raise SerializationError("the input's namedArgs must be an object")
-    return tuple(args or ()), kwargs or {}
+def _format_of(given: Any) -> Format:
+    if isinstance(given, str) and given in _BUILT_IN:
+        return _BUILT_IN[given]()
+    if isinstance(given, type):
+        raise InvalidArgument(f"serializer must be an instance: write {given.__name__}()")
+    if not all(callable(getattr(given, each, None)) for each in ("serialize", "deserialize")):
+        raise InvalidArgument(
+            f"serializer must be {PORTABLE!r}, {PICKLE!r}, or an object with name, serialize "
+            f"and deserialize, not {given!r}"
+        )
+    name = getattr(given, "name", None)
+    # In the official SDK's serializers it is a method.
+    name = name() if callable(name) else name
+    if not (isinstance(name, str) and name.strip() and name.isprintable()):
+        raise InvalidArgument(f"a serializer's name must be printable text, not {name!r}")
+    if len(name.encode()) > 512:
+        raise InvalidArgument("a serializer's name is too long; the limit is 512 bytes")
+    if name in _BUILT_IN:
+        raise InvalidArgument(f"the serializer name {name!r} is reserved: pass it as a string")
+    return SerializerFormat(name, given)

@@ -44,11 +44,8 @@ class InThread(Invoke):
 class StepAttempt:
     """The effect of running the body, and the place of the code inside it."""
 
-    # The connection of a transaction step.
-    connection: Any = None
-
     def __init__(
-        self, run: Run, name: str, status: StepStatus, body: Invoke, policy: Policy = ONCE
+        self, run: Run, name: str, status: StepStatus, body: Effect, policy: Policy = ONCE
     ) -> None:
         self.run, self.name, self.status = run, name, status
         self.is_preemptible = policy.preemptible

@@ -5,10 +5,10 @@ import contextvars
 from functools import partial
 from typing import Any
 
+from dbos_pg.core.operations import Effect
 from dbos_pg.core.promise import Promise
 from dbos_pg.core.threads import fulfil, start_thread
 from dbos_pg.errors import StepTimeout
-from dbos_pg.worker.body import Invoke
 from dbos_pg.worker.run import RunEnded
 
 # The loop holds tasks weakly, and one that ignores its cancellation has nobody else to hold it.
@@ -17,7 +17,7 @@ _running: set[asyncio.Task[None]] = set()
 
 class Detached:
     def __init__(
-        self, name: str, body: Invoke, timeout: float | None, abandoned: Promise[bool]
+        self, name: str, body: Effect, timeout: float | None, abandoned: Promise[bool]
     ) -> None:
         self._name, self._body, self._timeout, self._abandoned = name, body, timeout, abandoned
         self._outcome: Promise[Any] = Promise()

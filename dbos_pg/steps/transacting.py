@@ -1,6 +1,7 @@
 """Running a body in a database transaction, and committing its checkpoint with it."""
 
 import random
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -20,12 +21,11 @@ from dbos_pg.steps.acts import record_error
 from dbos_pg.steps.attempt import StepAttempt, StepStatus
 from dbos_pg.steps.racing import Decisive
 from dbos_pg.steps.records import replay_step
-from dbos_pg.worker.body import Invoke
 from dbos_pg.worker.history import to_recorded
 from dbos_pg.worker.run import Run
 from dbos_pg.worker.writer import Item
 
-Body = Callable[[AnyConnection], Invoke]
+Body = Callable[[AnyConnection], Effect]
 
 
 class _Conflict(Exception):
@@ -67,7 +67,6 @@ def transact(run: Run, step: Item, begin: str, body: Body, hint: Hint) -> Operat
     def work(connection: AnyConnection) -> Operation[Any]:
         started = time.monotonic()
         inside = StepAttempt(run, step["name"], StepStatus(step["step_id"], 1, 1), body(connection))
-        inside.connection = connection
         output, value = run.format.round_trip((yield inside), hint)
         _require_open(connection)
         elapsed_ms = round((time.monotonic() - started) * 1000)
@@ -110,20 +109,30 @@ def _in_transaction(
     begin: str,
     work: Callable[[AnyConnection], Operation[Any]],
 ) -> Operation[Any]:
+    callers_error = sys.exception()
     try:
         yield Execute(connection, begin)
         result = yield from work(connection)
         _require_open(connection)
         yield Execute(connection, "commit")
     except GeneratorExit:
+        connection.pgconn.finish()
         raise
     except BaseException as error:
         is_broken = connection.broken
-        yield from _roll_back(connection)
+        try:
+            yield from _roll_back(connection)
+        except GeneratorExit:
+            connection.pgconn.finish()
+            raise
+        except BaseException:
+            # Cancelled again. The pool would be one connection short for good.
+            yield source.give_back(connection)
+            raise
         yield source.give_back(connection)
         if isinstance(error, Exception) and is_broken:
             raise _InDoubt(str(error)) from None
-        if _was_caused_by(error, _RETRIED):
+        if isinstance(error, Exception) and _is_conflict(error, callers_error):
             raise _Conflict from None
         raise
     yield source.give_back(connection)
@@ -152,14 +161,15 @@ def _require_open(connection: AnyConnection) -> None:
         raise InvalidArgument("the transaction step ended its own transaction")
 
 
-def _was_caused_by(error: BaseException | None, kinds: tuple[type[Exception], ...]) -> bool:
+def _is_conflict(error: BaseException | None, callers_error: BaseException | None) -> bool:
     """Looks through the wrappers that an ORM or the body may have put on it."""
-    seen = set()
+    # An error that the caller was already handling is in the chain too, and is not this one's.
+    seen = {id(callers_error)}
     while error is not None and id(error) not in seen:
-        if isinstance(error, kinds):
+        if isinstance(error, _RETRIED):
             return True
         seen.add(id(error))
-        error = error.__cause__
+        error = error.__cause__ or error.__context__
     return False
 
 

@@ -1,0 +1,1 @@
+from tests.workflows.conftest import crash_once, flavour, gate  # noqa: F401
