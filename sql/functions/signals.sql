@@ -105,20 +105,32 @@ returns text
 language plpgsql as $$
 declare
     v_lock constant text := dbos._lock_sleeper(p_wait.workflow_uuid, p_now);
+    v_awaits_end constant boolean := p_wait.kind in ('outcome', 'result');
+    v_has_happened boolean;
+    v_will_signal boolean;
 begin
     if v_lock <> 'done' then
         return nullif(v_lock, 'awake');
     end if;
 
     -- Marked before the look, so that an end which the look misses leaves a signal.
-    if p_wait.kind in ('outcome', 'result') then
+    if v_awaits_end then
         if not dbos._mark_awaited(p_wait.subject_id) then
             return 'busy';
         end if;
     end if;
 
-    if not dbos._has_happened(p_wait.kind, p_wait.subject_id, p_wait.key, p_wait.stream_offset) then
-        return null;
+    -- One snapshot for both, since an unmarked row may have been created under the id meanwhile.
+    select
+        dbos._has_happened(p_wait.kind, p_wait.subject_id, p_wait.key, p_wait.stream_offset),
+        not v_awaits_end or (
+            select workflow.is_awaited from dbos.workflow_status as workflow
+            where workflow.workflow_uuid = p_wait.subject_id
+        )
+    into v_has_happened, v_will_signal;
+
+    if not v_has_happened then
+        return case when v_will_signal is not true then 'busy' end;
     elsif p_wait.awaits_all then
         delete from dbos.waits as wait where wait.wait_id = p_wait.wait_id;
         perform from dbos.waits as wait

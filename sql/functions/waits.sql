@@ -17,10 +17,14 @@ begin
             where event.workflow_uuid = p_subject_id and event.key = p_key;
             return found;
         when 'stream' then
-            perform from dbos.streams as entry
-            where entry.workflow_uuid = p_subject_id
-                and entry.key = p_key and entry."offset" = p_offset;
-            return found;
+            -- A stream may be closed short of the offset.
+            return (
+                select entry."offset" >= p_offset or entry.value = dbos._close_marker()
+                from dbos.streams as entry
+                where entry.workflow_uuid = p_subject_id and entry.key = p_key
+                order by entry."offset" desc
+                limit 1
+            ) is true;
         else
             select workflow.status into v_status
             from dbos.workflow_status as workflow

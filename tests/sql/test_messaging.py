@@ -1,0 +1,71 @@
+from tests.sql.engine import call, refused, rows, value
+from tests.sql.test_suspension import act
+
+
+def test_messages_are_taken_once_each_in_the_order_sent(db, worker):
+    run = worker.take("w")
+    with db.transaction():
+        for text, message_id in [("3", "z"), ("null", "a"), ("9", "z"), ('{"b":1,"a":2}', None)]:
+            call(db, "send_message", "w", text, message_id=message_id)
+        call(db, "send_message", "w", '"empty topic"', "")
+
+    def take(step_id, **fields):
+        return act(db, run, "recv", step_id, timeout_ms=0, **fields).detail["output"]
+
+    assert [take(n) for n in (0, 0, 2, 4, 6)] == ["3", "3", "null", '{"b":1,"a":2}', None]
+    assert take(8, topic="") == '"empty topic"'
+    assert rows(db, "select consumed_by_function_id from dbos.notifications order by arrival") == [
+        (0,), (2,), (4,), (8,),
+    ]  # fmt: skip
+
+    with refused(db, "'nobody' does not exist", "23503"):
+        call(db, "send_message", "nobody", "1")
+    with refused(db, "message"):
+        call(db, "send_message", "w", None)
+    with refused(db, "topic"):
+        call(db, "send_message", "w", "1", "t" * 513)
+
+
+def test_events_and_streams_are_read_in_sql_and_announced_to_official_readers(db, worker, other):
+    run = worker.take("w")
+    for channel in ("notifications", "workflow_events", "streams"):
+        other.execute(f"listen dbos_{channel}_channel")
+    assert value(db, "get_event", "w", "k") is None
+
+    call(db, "send_message", "w", "1")
+    for step_id in (0, 1, 0):
+        act(db, run, "set_event", step_id, key="k", value=str(step_id))
+    for step_id in (2, 3, 2):
+        act(db, run, "write_stream", step_id, key="s", value=str(step_id))
+    act(db, run, "close_stream", 4, key="s")
+
+    assert value(db, "get_event", "w", "k") == 1
+    history = "select function_id, value from dbos.workflow_events_history order by 1"
+    assert rows(db, history) == [(0, "0"), (1, "1")]
+    assert call(db, "read_stream", "w", "s") == [(0, 1, 2), (1, 1, 3)]
+    assert call(db, "read_stream", "w", "s", start=1) == [(1, 1, 3)]
+    assert [(n.channel, n.payload) for n in other.notifies(timeout=30, stop_after=6)] == [
+        ("dbos_notifications_channel", "w::__null__topic__"),
+        *[("dbos_workflow_events_channel", "w::k")] * 2,
+        *[("dbos_streams_channel", "w::s")] * 3,
+    ]
+    with refused(db, "closed"):
+        act(db, run, "write_stream", 5, key="s", value="1")
+    with refused(db, "'nobody' does not exist", "DB002"):
+        call(db, "read_stream", "nobody", "s")
+
+
+def test_a_steps_repeated_write_adds_nothing_and_its_next_run_is_a_new_attempt(db, worker):
+    run = worker.take("w")
+    for writer, number in [("first", 0), ("first", 0), ("first", 1), ("after a crash", 0)]:
+        act(
+            db,
+            run,
+            "write_stream",
+            key="s",
+            value="7",
+            attempt=1,
+            writer=writer,
+            write_number=number,
+        )
+    assert call(db, "read_stream", "w", "s") == [(0, 1, 7), (1, 1, 7), (2, 2, 7)]
