@@ -55,6 +55,8 @@ class Messaging(Gateway):
         self, messages: Messages, *, serialization: str | None = None, connection: Any = None
     ) -> Operation[None]:
         """Send several messages, all or none."""
+        if not isinstance(messages, Iterable):
+            raise InvalidArgument(f"messages must be a list, not {type(messages).__name__}")
         return self._deliver("DBOS.sendBulk", messages, serialization, connection)
 
     def _get_event(

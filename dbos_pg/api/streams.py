@@ -9,6 +9,7 @@ from dbos_pg.core.arguments import require_count, require_string
 from dbos_pg.core.operations import Operation, drive, mapped
 from dbos_pg.db.calls import Call
 from dbos_pg.db.watcher import Condition
+from dbos_pg.errors import StepBuiltElsewhere
 from dbos_pg.payloads import Hint
 from dbos_pg.steps.acts import numbered, perform
 from dbos_pg.steps.faces import AsyncCall, refuse_in_async_workflow, refuse_in_sync_workflow
@@ -34,6 +35,7 @@ class StreamReader:
         require_string(workflow_id=workflow_id, key=key)
         self._gateway, self._workflow_id, self._key, self._hint = gateway, workflow_id, key, hint
         self._offset = require_count("start", start, 0)
+        self._home = gateway._place()
         self._page: deque[tuple[int, int, str | None, str | None]] = deque()
 
     def __iter__(self) -> Self:
@@ -53,11 +55,18 @@ class StreamReader:
         return AsyncCall("read_stream_async", here, lambda: mapped(self._next(), _or_stop))
 
     def _next(self) -> Operation[StreamValue | None]:
+        run = self._gateway._place()
+        # A replay skips what was read elsewhere, and so would go on from another offset.
+        if run is not self._home and (isinstance(run, Run) or isinstance(self._home, Run)):
+            raise StepBuiltElsewhere(
+                f"read_stream was called in {self._home or 'no workflow'}, "
+                f"and read in {run or 'no workflow'}: call it where its values are read"
+            )
         conditions = [
             Condition("stream", self._workflow_id, self._key, self._offset),
             Condition("result", self._workflow_id),
         ]
-        if not isinstance(run := self._gateway._place(), Run):
+        if not isinstance(run, Run):
             return self._next_of_page(conditions)
         item = numbered(run, "DBOS.readStream", "read_stream", subject_id=self._workflow_id)
         item |= {"key": self._key, "offset": self._offset}
