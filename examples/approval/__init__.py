@@ -1,0 +1,1 @@
+"""An expense that waits days for a person to approve it."""

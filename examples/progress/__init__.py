@@ -1,0 +1,1 @@
+"""An import that streams its progress to a reader."""
