@@ -273,3 +273,29 @@ def test_a_transaction_that_outlasts_shutdown_is_rolled_back(app, run, transacti
     db.execute("select pg_advisory_unlock(7)")
     wait_until(lambda: not column(db, "select 1 from pg_stat_activity where pid = %s", *pids))
     assert ledger() == []
+
+
+def test_async_transactions_are_numbered_where_they_are_written(app, ledger):
+    @dbos.transaction
+    async def book(connection, entry):
+        await connection.execute(INSERT, [entry])
+        return dbos.step_id()
+
+    async def spawned():
+        await book("spawned")
+
+    async def smuggle(call):
+        await call
+
+    @app.workflow
+    async def pay():
+        first, second, smuggled = book("a"), book("b"), book("smuggled")
+        with pytest.raises(dbos.StepBuiltElsewhere):
+            await asyncio.create_task(spawned())
+        with pytest.raises(dbos.StepBuiltElsewhere):
+            await dbos.run_step_async("smuggle", smuggle, smuggled)
+        return await asyncio.gather(second, first)
+
+    with app:
+        assert pay.start().result() == [1, 0]
+    assert ledger() == ["a", "b"]
