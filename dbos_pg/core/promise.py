@@ -56,7 +56,8 @@ class Promise(Generic[T]):
             gate = threading.Lock()
             gate.acquire()
             self.on_settled(gate.release)
-            gate.acquire(timeout=timeout)
+            if not gate.acquire(timeout=timeout):
+                self._forget(gate.release)
         return self._outcome()
 
     async def perform_async(self, timeout: float = -1) -> Any:
@@ -64,13 +65,15 @@ class Promise(Generic[T]):
             loop = asyncio.get_running_loop()
             future = loop.create_future()
             wake = partial(_wake, future)
-            self.on_settled(partial(call_on_loop, loop, wake))
+            callback = partial(call_on_loop, loop, wake)
+            self.on_settled(callback)
             timer = loop.call_later(timeout, wake) if timeout >= 0 else None
             try:
                 await future
             finally:
                 if timer is not None:
                     timer.cancel()
+                    self._forget(callback)
         return self._outcome()
 
     def _settle(self, value: Any, error: BaseException | None) -> None:
@@ -81,6 +84,11 @@ class Promise(Generic[T]):
         callbacks, self._callbacks = self._callbacks, []
         for callback in callbacks:
             callback()
+
+    def _forget(self, callback: Callable[[], object]) -> None:
+        with _lock:
+            if not self.is_settled:
+                self._callbacks.remove(callback)
 
     def _outcome(self) -> T | None:
         if not self.is_settled:

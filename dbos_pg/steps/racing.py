@@ -75,7 +75,8 @@ def _select(run: Run, item: Item, branches: list[_Branch]) -> Operation[tuple[in
     winner = _recorded_winner(run, item["step_id"], branches)
     runners = dict(enumerate(operations)) if winner is None else {winner: operations[winner]}
     try:
-        index, task = yield _Race(runners)
+        with run.activity.task_only_waits():
+            index, task = yield _Race(runners)
     finally:
         run.check()
     yield from perform(run, item | {"output": str(index)})

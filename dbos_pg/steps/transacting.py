@@ -119,7 +119,9 @@ def _in_transaction(
         connection.pgconn.finish()
         raise
     except BaseException as error:
-        is_broken = connection.broken
+        is_broken = connection.broken or _is_unwritable(error, connection)
+        if is_broken:
+            connection.pgconn.finish()
         try:
             yield from _roll_back(connection)
         except GeneratorExit:
@@ -140,6 +142,13 @@ def _in_transaction(
 
 
 _RETRIED = (psycopg.errors.SerializationFailure, psycopg.errors.DeadlockDetected)
+
+
+def _is_unwritable(error: BaseException, connection: AnyConnection) -> bool:
+    """A full disk, or a server that has become a standby, is an outage and not the step's fault."""
+    if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
+        return connection.info.parameter_status("in_hot_standby") == "on"
+    return isinstance(error, psycopg.errors.DiskFull)
 
 
 def _roll_back(connection: AnyConnection) -> Operation[None]:

@@ -2,7 +2,8 @@
 
 import asyncio
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -21,7 +22,6 @@ LINGER_SECONDS = 0.5
 LINGER_SECONDS_A_STEP = 0.002
 # Turns of the event loop in which an async body gets from one call's end to the next one's start.
 SETTLING_TURNS = 10
-_UNRECORDED_WAITS = (asyncio.sleep.__code__, asyncio.to_thread.__code__)
 
 
 class Wait(NamedTuple):
@@ -56,6 +56,7 @@ class Activity:
         self._calls_in_flight = 0
         self._waits: dict[Promise[Any], Wait] = {}
         self._changes = 0
+        self._waiting_tasks: set[asyncio.Task[Any] | None] = set()
         self._linger: Timer | None = None
         self._is_draining = False
 
@@ -89,12 +90,23 @@ class Activity:
             try:
                 self._review()
                 self._run.check()
-                yield wait.promise.within(wait.seconds)
+                with self.task_only_waits():
+                    yield wait.promise.within(wait.seconds)
             finally:
                 with self._lock:
                     del self._waits[wait.promise]
                 self._review()
         self._run.check()
+
+    @contextmanager
+    def task_only_waits(self) -> Iterator[None]:
+        """Marks the current task as blocked on nothing but durable calls."""
+        task = asyncio.current_task() if self._run.is_async else None
+        self._waiting_tasks.add(task)
+        try:
+            yield
+        finally:
+            self._waiting_tasks.discard(task)
 
     def look_again(self) -> None:
         with self._lock:
@@ -153,7 +165,7 @@ class Activity:
             return
         if turns > 0:
             asyncio.get_running_loop().call_soon(self._settle, changes, turns - 1)
-        elif _is_in_unrecorded_wait(self._run.task):
+        elif not self._only_waits(self._run.task):
             self._linger = self._run.worker.timers.after(LINGER_SECONDS, self.unload)
         else:
             self._suspend()
@@ -163,12 +175,31 @@ class Activity:
             if self._is_idle() and not any(promise.is_settled for promise in self._waits):
                 self._run.suspend([each for w in self._waits.values() for each in w.describe()])
 
+    def _only_waits(self, awaited: asyncio.Future[Any] | None) -> bool:
+        """False if it awaits anything unrecorded, since nothing would wake it for that.
 
-def _is_in_unrecorded_wait(task: asyncio.Task[Any] | None) -> bool:
-    """Nothing would wake a body that was unloaded in `asyncio.sleep`, beside a durable wait."""
-    awaited: Any = task and task.get_coro()
-    while hasattr(awaited, "cr_await"):
-        if awaited.cr_code in _UNRECORDED_WAITS:
+        asyncio has no public way to ask what a task or a `gather` awaits. If these attributes
+        went away, such runs would only stay loaded.
+        """
+        if awaited is None:
+            return False
+        if awaited.done() or awaited in self._waiting_tasks:
             return True
-        awaited = awaited.cr_await
-    return False
+        if isinstance(awaited, asyncio.Task):
+            if (group := _closing_task_group(awaited)) is None:
+                return self._only_waits(getattr(awaited, "_fut_waiter", None))
+            parts = getattr(group, "_tasks", None)
+        else:
+            parts = getattr(awaited, "_children", None)
+        return parts is not None and all(self._only_waits(part) for part in parts)
+
+
+def _closing_task_group(task: asyncio.Task[Any]) -> asyncio.TaskGroup | None:
+    """The task group at whose end the task is waiting, if any."""
+    coroutine: Any = task.get_coro()
+    while (frame := getattr(coroutine, "cr_frame", None)) is not None:
+        if coroutine.cr_code is asyncio.TaskGroup.__aexit__.__code__:
+            group: asyncio.TaskGroup = frame.f_locals["self"]
+            return group
+        coroutine = coroutine.cr_await
+    return None
