@@ -38,13 +38,16 @@ begin
     where workflow.workflow_uuid = p_id;
 
     v_child := dbos._draft_workflow(p_request);
-    v_child.parent_workflow_id := p_id;
     v_child.is_awaited := true;
     v_child.authenticated_user := v_parent.authenticated_user;
     v_child.assumed_role := v_parent.assumed_role;
     v_child.authenticated_roles := v_parent.authenticated_roles;
-    if (p_request ->> 'inherits_deadline')::boolean then
-        v_child.workflow_deadline_epoch_ms := v_parent.workflow_deadline_epoch_ms;
+    -- A debounced workflow serves all its callers, so it is not the first one's to end.
+    if not v_child.is_debounced then
+        v_child.parent_workflow_id := p_id;
+        if (p_request ->> 'inherits_deadline')::boolean then
+            v_child.workflow_deadline_epoch_ms := v_parent.workflow_deadline_epoch_ms;
+        end if;
     end if;
 
     -- A fork in the middle of start_many has the first few already.

@@ -12,6 +12,12 @@ language sql immutable as $$
         and coalesce(p_row.application_version = p_worker.application_version, p_is_latest);
 $$;
 
+create or replace function dbos._slots_in(p_room integer[])
+returns integer
+language sql immutable as $$
+    select p_room[1] + p_room[2];
+$$;
+
 create or replace function dbos._keys_with_room(p_worker dbos.worker_leases, p_room integer[])
 returns text[]
 language sql immutable as $$
@@ -19,7 +25,7 @@ language sql immutable as $$
         || case when p_room[2] > 0 then p_worker.async_workflows else '{}' end;
 $$;
 
--- The queues that a worker polls.
+-- The queues that a worker takes from.
 create or replace function dbos._queues_of(p_worker dbos.worker_leases)
 returns setof text
 language sql stable as $$
@@ -27,6 +33,7 @@ language sql stable as $$
     from dbos.queues as queue
     where coalesce(queue.application_name = p_worker.application_name, true)
         and coalesce(queue.name = any(p_worker.queue_names), true)
+        and queue.is_paused is not true
     union all
     select dbos._internal_queue();
 $$;
@@ -69,7 +76,7 @@ end;
 $$;
 
 -- Claims from a cursor of locked (id, key, attempts), until p_share are taken or one kind of slot
--- runs out. A cursor locks only the rows that are fetched. Gives the room that is left.
+-- runs out, or an id is null. A cursor locks only the rows that are fetched. Gives the room left.
 create or replace function dbos._take(
     p_candidates refcursor,
     p_worker dbos.worker_leases,
@@ -89,7 +96,7 @@ declare
 begin
     while cardinality(v_ids) < p_share and v_parked < 1000 loop
         fetch p_candidates into v_id, v_key, v_attempts;
-        exit when not found;
+        exit when not found or v_id is null;
 
         if v_attempts > 1 and v_attempts - 1 > (p_worker.recovery_limits ->> v_key)::bigint then
             perform dbos._park(v_id, format(
@@ -149,11 +156,11 @@ begin
 
     while cardinality(v_sources) > 0 loop
         v_fruitful := '{}';
-        v_share := ceil((p_room[1] + p_room[2])::numeric / cardinality(v_sources));
+        v_share := ceil(dbos._slots_in(p_room)::numeric / cardinality(v_sources));
         foreach v_source in array v_sources loop
             v_before := p_room;
             p_room := case left(v_source, 1)
-                when 'q' then dbos._claim_queued(
+                when 'q' then dbos._claim_from_queue(
                     substr(v_source, 2), p_worker, v_is_latest, p_token, p_room, v_share
                 )
                 else dbos._claim_ownerless(
@@ -162,7 +169,7 @@ begin
             end;
             if p_room = array[0, 0] then
                 return;
-            elsif v_before[1] + v_before[2] - p_room[1] - p_room[2] = v_share
+            elsif dbos._slots_in(v_before) - dbos._slots_in(p_room) = v_share
                 or array_positions(p_room, 0) <> array_positions(v_before, 0)
             then
                 v_fruitful := v_fruitful || v_source;
@@ -179,6 +186,7 @@ returns bigint
 language plpgsql as $$
 begin
     return greatest(0, least(
+        dbos._next_allowance_at(p_worker, p_now),
         (
             select min(head.wake_at)
             from dbos._lanes_of(p_worker, p_worker.sync_workflows || p_worker.async_workflows)

@@ -55,3 +55,24 @@ language sql immutable as $$
         when p_duration_ms between -9e15 and 9e15 then p_duration_ms * interval '1 millisecond'
     end;
 $$;
+
+create or replace function dbos._to_instant(p_time timestamptz)
+returns bigint
+language sql immutable as $$
+    select case p_time
+        when 'infinity' then dbos._never()
+        when '-infinity' then -dbos._never()
+        else floor(extract(epoch from p_time at time zone 'UTC') * 1000)::bigint
+    end;
+$$;
+
+-- Null for text that is no time.
+create or replace function dbos._parse_timestamp(p_text text)
+returns timestamptz
+language plpgsql stable strict as $$
+begin
+    return p_text::timestamptz;
+exception when data_exception then
+    return null;
+end;
+$$;

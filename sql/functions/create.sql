@@ -74,7 +74,7 @@ begin
         and known.config_name = coalesce(p_row.config_name, '');
 
     if p_row.queue_name <> dbos._internal_queue() then
-        select queue.application_name, queue.partition_queue into v_queue
+        select queue.application_name, dbos._is_partitioned(queue) as is_partitioned into v_queue
         from dbos.queues as queue
         where queue.name = p_row.queue_name;
 
@@ -82,7 +82,7 @@ begin
             raise warning 'queue % is not registered, so the workflow will wait',
                 quote_literal(p_row.queue_name)
                 using hint = 'Declare it with app.queue(), or call dbos.register_queue().';
-        elsif v_queue.partition_queue and p_row.queue_partition_key is null then
+        elsif v_queue.is_partitioned and p_row.queue_partition_key is null then
             perform dbos._refuse(format(
                 'queue %L is partitioned, so it needs a partition_key', p_row.queue_name
             ));
@@ -125,6 +125,13 @@ declare
     v_row dbos.workflow_status;
     v_now constant bigint := dbos._now_ms();
 begin
+    v_row.is_debounced := p_request ? 'debounce_key';
+    if v_row.is_debounced then
+        p_request := dbos._debounce_options(p_request);
+        v_row.debounce_deadline_epoch_ms :=
+            dbos._after(v_now, (p_request ->> 'max_wait_ms')::numeric::bigint);
+    end if;
+
     v_row.name := dbos._required_name('workflow_name', p_request ->> 'workflow_name');
     v_row.class_name := dbos._checked_label('class_name', p_request ->> 'class_name');
     v_row.config_name := dbos._checked_label('config_name', p_request ->> 'config_name');
@@ -185,6 +192,7 @@ begin
             queue_name, home_queue_name, queue_partition_key, deduplication_id, priority,
             workflow_timeout_ms, workflow_deadline_epoch_ms, delay_until_epoch_ms, wake_at,
             authenticated_user, assumed_role, authenticated_roles, attributes, serialization,
+            is_debounced, debounce_deadline_epoch_ms, forked_from, schedule_name,
             parent_workflow_id, is_awaited, created_at, updated_at
         )
         select
@@ -197,6 +205,8 @@ begin
             p_row.delay_until_epoch_ms, p_row.wake_at,
             p_row.authenticated_user, p_row.assumed_role, p_row.authenticated_roles,
             p_row.attributes, p_row.serialization,
+            coalesce(p_row.is_debounced, false), p_row.debounce_deadline_epoch_ms,
+            p_row.forked_from, p_row.schedule_name,
             p_row.parent_workflow_id, p_row.is_awaited, p_row.created_at, p_row.created_at
         from unnest(p_ids) as wanted (id)
         on conflict do nothing
@@ -232,6 +242,7 @@ language plpgsql as $$
 declare
     v_existing record;
     v_holder_id text;
+    v_can_bounce boolean;
 begin
     -- Repeats only if what stood in the way ended or was deleted between two statements.
     while cardinality(dbos._insert_workflows(p_row, array[p_id], array[p_input])) = 0 loop
@@ -251,12 +262,18 @@ begin
                 using errcode = 'DB001';
         end if;
 
-        select workflow.workflow_uuid into v_holder_id
+        select workflow.workflow_uuid, dbos._can_bounce(workflow, p_row)
+        into v_holder_id, v_can_bounce
         from dbos.workflow_status as workflow
         where workflow.queue_name = p_row.queue_name
             and workflow.deduplication_id = p_row.deduplication_id;
 
-        if found and p_joins_holder then
+        if v_can_bounce then
+            v_holder_id := dbos._bounce(p_row, p_input);
+            if v_holder_id is not null then
+                return v_holder_id;
+            end if;
+        elsif found and p_joins_holder then
             return v_holder_id;
         elsif found then
             raise exception 'deduplication_id % on queue % is held by workflow %',

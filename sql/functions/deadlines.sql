@@ -64,17 +64,3 @@ begin
     return cardinality(v_due);
 end;
 $$;
-
-create or replace function dbos.keep_house(application text)
-returns boolean
-language plpgsql as $$
-begin
-    return greatest(
-        dbos.sweep_deadlines(application, 1000),
-        dbos._release_delayed(application, dbos._now_ms()),
-        dbos._deliver_signals(dbos._now_ms())
-    ) = 1000;
-end;
-$$;
-comment on function dbos.keep_house is
-'One bounded pass of the work that workers do each second. True if more is waiting.';

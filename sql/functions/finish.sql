@@ -10,6 +10,7 @@ declare
     v_verdicts text[];
     v_finished text[];
     v_failed text[];
+    v_detail json;
 begin
     with given as materialized (
         select outcome.*, (
@@ -20,23 +21,32 @@ begin
             for no key update skip locked
         ) as is_locked
         from rows from (
-            jsonb_to_recordset(items) as (workflow_id text, token text, output text, error text)
+            jsonb_to_recordset(items) as (
+                workflow_id text, token text, output text, error text, failed_step_id integer,
+                aftermath_step_id integer
+            )
         ) with ordinality as outcome
     ),
     -- An item may share a batch with its own repeat.
     accepted as (
-        select distinct on (given.workflow_id) given.workflow_id, given.output, given.error
+        select distinct on (given.workflow_id) given.*
         from given
         where given.is_locked
         order by given.workflow_id, given.ordinality
     ),
     recorded as (
-        insert into dbos.workflow_output (workflow_uuid, output, error, retention_timestamp)
-        select accepted.workflow_id, accepted.output, accepted.error, v_now
+        insert into dbos.workflow_output (
+            workflow_uuid, output, error, failed_step_id, aftermath_step_id, retention_timestamp
+        )
+        select
+            accepted.workflow_id, accepted.output, accepted.error, accepted.failed_step_id,
+            accepted.aftermath_step_id, v_now
         from accepted
         on conflict (workflow_uuid) do update
         set output = excluded.output,
             error = excluded.error,
+            failed_step_id = excluded.failed_step_id,
+            aftermath_step_id = excluded.aftermath_step_id,
             retention_timestamp = excluded.retention_timestamp
     )
     select
@@ -49,19 +59,30 @@ begin
     into v_verdicts, v_finished, v_failed
     from given;
 
-    update dbos.workflow_status as workflow
-    set status = case when workflow.workflow_uuid = any(v_failed) then 'ERROR' else 'SUCCESS' end,
-        serialization = coalesce(workflow.serialization, 'portable_json'),
-        completed_at = v_now,
-        updated_at = v_now,
-        owner_xid = null,
-        deduplication_id = null
-    where workflow.workflow_uuid = any(v_finished);
+    with finished as (
+        update dbos.workflow_status as workflow
+        set status =
+                case when workflow.workflow_uuid = any(v_failed) then 'ERROR' else 'SUCCESS' end,
+            serialization = coalesce(workflow.serialization, 'portable_json'),
+            completed_at = v_now,
+            updated_at = v_now,
+            owner_xid = null,
+            deduplication_id = null
+        where workflow.workflow_uuid = any(v_finished)
+        returning workflow.queue_name
+    )
+    select '{"freed_slots":true}' into v_detail
+    from dbos.queues as queue
+    where dbos._is_limited(queue) and queue.name in (select finished.queue_name from finished)
+    limit 1;
 
+    if found then
+        perform dbos._wake_workers();
+    end if;
     perform dbos._announce_results(v_finished);
 
     return query
-    select answer.position, answer.verdict, null::json
+    select answer.position, answer.verdict, v_detail
     from unnest(v_verdicts) with ordinality as answer (verdict, position);
 end;
 $$;

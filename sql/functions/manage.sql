@@ -1,4 +1,56 @@
--- What operators do to workflows. These wait for locks, unlike the worker's functions.
+-- Cancelling, resuming and deleting. Unlike the worker's functions, these wait for locks.
+-- A plural gives a row for each id. A singular gives the same word, and raises DB002 for
+-- `not_found`.
+
+-- The ids with, if asked, those of their descendants.
+create or replace function dbos._family(p_ids text[], p_children boolean)
+returns text[]
+language plpgsql as $$
+begin
+    return array(
+        with recursive family (id) as (
+            select given.id from unnest(dbos._required('workflow_ids', p_ids)) as given (id)
+            union
+            select child.id
+            from family
+            cross join lateral (
+                select workflow.workflow_uuid from dbos.workflow_status as workflow
+                where workflow.parent_workflow_id = family.id
+                offset 0
+            ) as child (id)
+            where p_children
+        )
+        select family.id from family
+    );
+end;
+$$;
+
+-- Locks workflows in id order, and gives the ids of those that exist.
+create or replace function dbos._lock_workflows(p_ids text[], p_children boolean default false)
+returns text[]
+language plpgsql as $$
+declare
+    v_family text[] := dbos._family(p_ids, p_children);
+    v_locked text[];
+    v_size integer;
+begin
+    loop
+        v_locked := array(
+            select workflow.workflow_uuid from dbos.workflow_status as workflow
+            where workflow.workflow_uuid = any(v_family)
+            order by workflow.workflow_uuid
+            for no key update
+        );
+        exit when p_children is not true;
+
+        -- A parent may have started more children before we had its lock.
+        v_size := cardinality(v_family);
+        v_family := dbos._family(v_family, true);
+        exit when cardinality(v_family) = v_size;
+    end loop;
+    return v_locked;
+end;
+$$;
 
 -- Raises: DB002.
 create or replace function dbos._lock_workflow(p_id text)
@@ -19,42 +71,103 @@ begin
 end;
 $$;
 
--- Locks: the workflow. Raises: DB002.
-create or replace function dbos.cancel_workflow(workflow_id text)
+-- Each distinct id, in the order given, with its row or a null one.
+create or replace function dbos._rows_of(p_ids text[])
+returns table (id text, found_row dbos.workflow_status)
+language sql stable as $$
+    select given.id, (
+        select workflow from dbos.workflow_status as workflow
+        where workflow.workflow_uuid = given.id
+    )
+    from unnest(p_ids) with ordinality as given (id, position)
+    group by given.id
+    order by min(given.position);
+$$;
+
+create or replace function dbos._found(p_id text, p_outcome text)
 returns text
 language plpgsql as $$
 begin
-    if (dbos._lock_workflow(workflow_id)).status in ('SUCCESS', 'ERROR', 'CANCELLED') then
-        return 'already_finished';
+    if p_outcome = 'not_found' then
+        perform dbos._not_found(p_id);
     end if;
-    perform dbos._halt(array[workflow_id], 'CANCELLED', null);
-    return 'cancelled';
+    return p_outcome;
 end;
 $$;
-comment on function dbos.cancel_workflow is
-'Cancels a workflow. Returns `cancelled`, or `already_finished`.';
 
--- Locks: the workflow. Raises: DB002, 22023.
-create or replace function dbos.resume_workflow(workflow_id text, queue_name text default null)
+create or replace function dbos.cancel_workflows(
+    workflow_ids text[], children boolean default false
+)
+returns table (workflow_id text, outcome text)
+language plpgsql as $$
+declare
+    v_locked constant text[] := dbos._lock_workflows(workflow_ids, children);
+begin
+    return query
+    select given.id, case
+        when (given.found_row).workflow_uuid is null then 'not_found'
+        when dbos._has_ended((given.found_row).status) then 'already_finished'
+        else 'cancelled'
+    end
+    from dbos._rows_of(workflow_ids || v_locked) as given;
+
+    perform dbos._halt(
+        array(
+            select workflow.workflow_uuid from dbos.workflow_status as workflow
+            where workflow.workflow_uuid = any(v_locked) and not dbos._has_ended(workflow.status)
+        ),
+        'CANCELLED', null
+    );
+end;
+$$;
+comment on function dbos.cancel_workflows is
+'Cancels workflows, and their descendants if asked: `cancelled`, `already_finished`, `not_found`.';
+
+create or replace function dbos.cancel_workflow(workflow_id text, children boolean default false)
 returns text
 language plpgsql as $$
 #variable_conflict use_variable
-declare
-    v_row dbos.workflow_status := dbos._lock_workflow(workflow_id);
 begin
-    if v_row.status in ('SUCCESS', 'ERROR') then
-        return 'already_finished';
-    end if;
+    return dbos._found(workflow_id, (
+        select done.outcome from dbos.cancel_workflows(array[workflow_id], children) as done limit 1
+    ));
+end;
+$$;
+comment on function dbos.cancel_workflow is
+'Cancels a workflow, and its descendants if asked. Returns `cancelled` or `already_finished`.';
 
-    v_row.queue_name := coalesce(
-        dbos._checked_name('queue_name', queue_name), v_row.queue_name, v_row.home_queue_name,
+-- The row as it would be back on a queue: the given one, or else its former one. Raises: 22023.
+create or replace function dbos._placed(
+    p_row dbos.workflow_status, p_queue_name text, p_partition_key text, p_version text
+)
+returns dbos.workflow_status
+language plpgsql as $$
+begin
+    p_row.queue_name := coalesce(
+        dbos._checked_name('queue_name', p_queue_name), p_row.queue_name, p_row.home_queue_name,
         dbos._internal_queue()
     );
+    p_row.queue_partition_key :=
+        coalesce(dbos._checked_name('partition_key', p_partition_key), p_row.queue_partition_key);
+    p_row.application_version :=
+        coalesce(dbos._checked_name('version', p_version), p_row.application_version);
+    p_row.application_name := dbos._route(p_row);
+    return p_row;
+end;
+$$;
+
+-- Puts a locked workflow where p_row says, to go on from its recorded steps.
+create or replace function dbos._requeue(p_row dbos.workflow_status)
+returns void
+language plpgsql as $$
+begin
     update dbos.workflow_status as workflow
     set status = 'ENQUEUED',
-        queue_name = v_row.queue_name,
-        home_queue_name = v_row.queue_name,
-        application_name = dbos._route(v_row),
+        queue_name = p_row.queue_name,
+        home_queue_name = p_row.queue_name,
+        queue_partition_key = p_row.queue_partition_key,
+        application_name = p_row.application_name,
+        application_version = p_row.application_version,
         recovery_attempts = 0,
         owner_xid = null,
         workflow_deadline_epoch_ms = null,
@@ -63,15 +176,104 @@ begin
         completed_at = null,
         wake_at = null,
         end_reason = null,
+        output = null,
+        error = null,
         updated_at = dbos._now_ms()
-    where workflow.workflow_uuid = workflow_id;
+    where workflow.workflow_uuid = p_row.workflow_uuid;
 
-    if v_row.owner_xid is not null then
+    if p_row.owner_xid is not null then
         perform dbos._alert_owners();
     end if;
     perform dbos._wake_workers();
-    return 'resumed';
+end;
+$$;
+
+create or replace function dbos.resume_workflows(
+    workflow_ids text[], queue_name text default null, partition_key text default null
+)
+returns table (workflow_id text, outcome text)
+language plpgsql as $$
+declare
+    v_given record;
+    v_row dbos.workflow_status;
+begin
+    perform dbos._lock_workflows(workflow_ids);
+    for v_given in select given.* from dbos._rows_of(workflow_ids) as given loop
+        workflow_id := v_given.id;
+        v_row := v_given.found_row;
+        outcome := case
+            when v_row.workflow_uuid is null then 'not_found'
+            when v_row.status in ('SUCCESS', 'ERROR') then 'already_finished'
+            else 'resumed'
+        end;
+        if outcome = 'resumed' then
+            perform dbos._requeue(dbos._placed(v_row, queue_name, partition_key, null));
+        end if;
+        return next;
+    end loop;
+end;
+$$;
+comment on function dbos.resume_workflows is
+'Puts workflows back on their queues: `resumed`, `already_finished`, `not_found`.';
+
+create or replace function dbos.resume_workflow(
+    workflow_id text, queue_name text default null, partition_key text default null
+)
+returns text
+language plpgsql as $$
+#variable_conflict use_variable
+begin
+    return dbos._found(workflow_id, (
+        select done.outcome
+        from dbos.resume_workflows(array[workflow_id], queue_name, partition_key) as done
+    ));
 end;
 $$;
 comment on function dbos.resume_workflow is
 'Puts a workflow back on its queue, to go on from its last step. Returns `resumed` if it did.';
+
+-- Removes locked workflows whole. The tables with foreign keys follow by themselves.
+create or replace function dbos._erase(p_ids text[])
+returns void
+language plpgsql as $$
+begin
+    perform dbos._let_go(p_ids);
+    delete from dbos.operation_outputs as step where step.workflow_uuid = any(p_ids);
+    delete from dbos.workflow_input as stored where stored.workflow_uuid = any(p_ids);
+    delete from dbos.workflow_output as stored where stored.workflow_uuid = any(p_ids);
+    delete from dbos.workflow_status as workflow where workflow.workflow_uuid = any(p_ids);
+end;
+$$;
+
+create or replace function dbos.delete_workflows(
+    workflow_ids text[], children boolean default false
+)
+returns table (workflow_id text, outcome text)
+language plpgsql as $$
+declare
+    v_locked constant text[] := dbos._lock_workflows(workflow_ids, children);
+begin
+    return query
+    select
+        given.id,
+        case when (given.found_row).workflow_uuid is null then 'not_found' else 'deleted' end
+    from dbos._rows_of(workflow_ids || v_locked) as given;
+
+    perform dbos._erase(v_locked);
+end;
+$$;
+comment on function dbos.delete_workflows is
+'Deletes workflows in any status, and their descendants if asked: `deleted`, `not_found`.';
+
+create or replace function dbos.delete_workflow(workflow_id text, children boolean default false)
+returns text
+language plpgsql as $$
+#variable_conflict use_variable
+begin
+    return dbos._found(workflow_id, (
+        select done.outcome from dbos.delete_workflows(array[workflow_id], children) as done limit 1
+    ));
+end;
+$$;
+comment on function dbos.delete_workflow is
+'Deletes a workflow in any status, and its descendants if asked. Returns `deleted`.';

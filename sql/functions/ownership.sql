@@ -14,6 +14,13 @@ language sql immutable as $$
     select coalesce(p_status in ('PENDING', 'ENQUEUED', 'DELAYED'), false);
 $$;
 
+-- A parked workflow is not active, but has not ended either.
+create or replace function dbos._has_ended(p_status text)
+returns boolean
+language sql immutable as $$
+    select coalesce(p_status in ('SUCCESS', 'ERROR', 'CANCELLED'), false);
+$$;
+
 -- Why a row that was asked for with `skip locked` did not come: `busy` or `fenced`.
 create or replace function dbos._why_not_locked(p_id text, p_token text)
 returns text
@@ -73,17 +80,38 @@ begin
 end;
 $$;
 
+-- Tells all whom it concerns that these rows are about to be halted or deleted: their owners,
+-- those who await them, and workers that may want their slots.
+create or replace function dbos._let_go(p_ids text[])
+returns void
+language plpgsql as $$
+declare
+    v_has_owner boolean;
+    v_has_slot boolean;
+begin
+    select
+        bool_or(workflow.status = 'PENDING' and workflow.owner_xid is not null),
+        bool_or(workflow.status = 'PENDING' and workflow.queue_name is not null)
+    into v_has_owner, v_has_slot
+    from dbos.workflow_status as workflow
+    where workflow.workflow_uuid = any(p_ids);
+
+    if v_has_owner then
+        perform dbos._alert_owners();
+    end if;
+    if v_has_slot then
+        perform dbos._wake_workers();
+    end if;
+    perform dbos._announce_results(p_ids);
+end;
+$$;
+
 -- Ends locked rows with no outcome, as CANCELLED or as MAX_RECOVERY_ATTEMPTS_EXCEEDED (parked).
 create or replace function dbos._halt(p_ids text[], p_status text, p_reason text)
 returns void
 language plpgsql as $$
 begin
-    perform from dbos.workflow_status as workflow
-    where workflow.workflow_uuid = any(p_ids) and workflow.owner_xid is not null
-    limit 1;
-    if found then
-        perform dbos._alert_owners();
-    end if;
+    perform dbos._let_go(p_ids);
 
     update dbos.workflow_status as workflow
     set status = p_status,
@@ -97,8 +125,6 @@ begin
         started_at_epoch_ms = null,
         wake_at = null
     where workflow.workflow_uuid = any(p_ids);
-
-    perform dbos._announce_results(p_ids);
 end;
 $$;
 

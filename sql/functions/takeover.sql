@@ -36,7 +36,11 @@ begin
         delete from dbos.server_epoch as epoch
         where epoch.server_started_at <> pg_postmaster_start_time();
         update dbos.worker_leases as worker
-        set renewed_at = clock_timestamp(), holds_lock = false, disconnected_at = null
+        set renewed_at = clock_timestamp(),
+            present_since =
+                case when not dbos._lease_has_ended(worker) then worker.present_since end,
+            holds_lock = false,
+            disconnected_at = null
         where not worker.is_dead;
     end if;
 end;

@@ -27,7 +27,7 @@ begin
     -- Past every other, even if they were registered within this millisecond.
     select greatest(dbos._now_ms(), max(known.version_timestamp) + 1) into v_newest
     from dbos.application_versions as known
-    where known.application_name = p_application or known.application_name is null;
+    where coalesce(known.application_name = p_application, true);
 
     insert into dbos.application_versions (
         version_id, version_name, version_timestamp, created_at, application_name
@@ -49,3 +49,24 @@ begin
     end if;
 end;
 $$;
+
+-- Locks: the version. Raises: 22023.
+create or replace function dbos.set_latest_version(version text)
+returns void
+language plpgsql as $$
+declare
+    v_application text;
+begin
+    select known.application_name into v_application
+    from dbos.application_versions as known
+    where known.version_name = version;
+    if not found then
+        perform dbos._refuse(format('version %L has never been launched', version));
+    end if;
+
+    perform dbos._register_version(v_application, version, true);
+    perform dbos._wake_workers();
+end;
+$$;
+comment on function dbos.set_latest_version is
+'Sends the workflows that have no version to this one, as when a deploy is rolled back.';

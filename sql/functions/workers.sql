@@ -104,7 +104,7 @@ begin
     insert into dbos.worker_leases (
         worker_id, executor_id, application_name, application_version, queue_names,
         sync_workflows, async_workflows, recovery_limits,
-        host, pid, connection_name, started_at, lease, renewed_at
+        host, pid, connection_name, started_at, lease, renewed_at, present_since
     )
     select
         worker_id, coalesce(dbos._checked_name('executor_id', executor_id), worker_id),
@@ -113,7 +113,7 @@ begin
         coalesce(array_agg(served.key) filter (where served.is_async), '{}'),
         coalesce(jsonb_object_agg(served.key, served.max_recovery_attempts), '{}'),
         host, pid, substring(current_setting('application_name') from '^dbos_pg [0-9a-f]{16}$'),
-        clock_timestamp(), lease, clock_timestamp()
+        clock_timestamp(), lease, clock_timestamp(), dbos._now_ms()
     from dbos._register_workflow_types(application, workflows) as served
     on conflict do nothing;
 
@@ -152,6 +152,10 @@ begin
 
     update dbos.worker_leases as worker
     set renewed_at = clock_timestamp(),
+        present_since = case
+            when dbos._lease_has_ended(worker) then dbos._now_ms()
+            else coalesce(worker.present_since, dbos._now_ms())
+        end,
         holds_lock = coalesce(is_attached, false),
         disconnected_at = null
     where worker.worker_id = worker_id;

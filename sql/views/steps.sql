@@ -14,3 +14,29 @@ select
     step.serialization
 from dbos.operation_outputs as step;
 comment on view dbos.steps is 'One row a recorded step, with real timestamps and JSON payloads.';
+
+-- Raises: DB002.
+create or replace function dbos.list_workflow_steps(
+    workflow_id text, with_payloads boolean default true
+)
+returns setof dbos.steps
+language plpgsql stable as $$
+#variable_conflict use_variable
+begin
+    perform from dbos.workflow_status as workflow where workflow.workflow_uuid = workflow_id;
+    if not found then
+        perform dbos._not_found(workflow_id);
+    end if;
+
+    return query
+    select
+        step.workflow_id, step.step_id, step.name, step.kind, step.started_at, step.completed_at,
+        step.duration, step.attempts,
+        case when with_payloads then step.output end, case when with_payloads then step.error end,
+        step.child_id, step.serialization
+    from dbos.steps as step
+    where step.workflow_id = workflow_id
+    order by step.step_id;
+end;
+$$;
+comment on function dbos.list_workflow_steps is 'The recorded steps of a workflow, in order.';

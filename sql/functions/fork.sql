@@ -1,0 +1,134 @@
+create or replace function dbos._copy_history(p_source_id text, p_id text, p_below integer)
+returns void
+language plpgsql as $$
+begin
+    insert into dbos.operation_outputs (
+        workflow_uuid, function_id, function_name, kind, output, error, serialization,
+        child_workflow_id, attempts, started_at_epoch_ms, completed_at_epoch_ms, application_name
+    )
+    select
+        p_id, step.function_id, step.function_name, step.kind, step.output, step.error,
+        step.serialization, step.child_workflow_id, step.attempts, step.started_at_epoch_ms,
+        step.completed_at_epoch_ms, step.application_name
+    from dbos.operation_outputs as step
+    where step.workflow_uuid = p_source_id and step.function_id < p_below;
+
+    insert into dbos.workflow_events_history (workflow_uuid, function_id, key, value, serialization)
+    select p_id, past.function_id, past.key, past.value, past.serialization
+    from dbos.workflow_events_history as past
+    where past.workflow_uuid = p_source_id and past.function_id < p_below;
+
+    perform dbos._rebuild_events(p_id, array(
+        select past.key from dbos.workflow_events_history as past where past.workflow_uuid = p_id
+    ));
+
+    -- Numbered afresh, since later steps' values may lie between these.
+    insert into dbos.streams (
+        workflow_uuid, key, "offset", value, serialization, function_id,
+        attempt, writer, write_number
+    )
+    select
+        p_id, entry.key, row_number() over (partition by entry.key order by entry."offset") - 1,
+        entry.value, entry.serialization, entry.function_id,
+        entry.attempt, entry.writer, entry.write_number
+    from dbos.streams as entry
+    where entry.workflow_uuid = p_source_id and entry.function_id < p_below;
+end;
+$$;
+
+-- Safe to repeat with the same new_workflow_id.
+-- Locks: the source. Raises: 22023, DB001, DB002.
+create or replace function dbos.fork_workflow(
+    workflow_id text,
+    start_step integer default 0,
+    new_workflow_id text default null,
+    queue_name text default null,
+    partition_key text default null,
+    version text default null,
+    timeout interval default null
+)
+returns text
+language plpgsql as $$
+#variable_conflict use_variable
+declare
+    v_below constant integer := dbos._checked_step(start_step);
+    v_id constant text :=
+        coalesce(dbos._checked_id('new_workflow_id', new_workflow_id), gen_random_uuid()::text);
+    v_source dbos.workflow_status := dbos._lock_workflow(workflow_id);
+    v_fork dbos.workflow_status;
+    v_input text;
+begin
+    v_source.application_version := null;
+    v_source := dbos._placed(v_source, queue_name, partition_key, version);
+
+    v_fork.status := 'ENQUEUED';
+    v_fork.name := v_source.name;
+    v_fork.class_name := v_source.class_name;
+    v_fork.config_name := v_source.config_name;
+    v_fork.application_name := v_source.application_name;
+    v_fork.application_version := v_source.application_version;
+    v_fork.queue_name := v_source.queue_name;
+    v_fork.queue_partition_key := v_source.queue_partition_key;
+    v_fork.authenticated_user := v_source.authenticated_user;
+    v_fork.assumed_role := v_source.assumed_role;
+    v_fork.authenticated_roles := v_source.authenticated_roles;
+    v_fork.attributes := v_source.attributes;
+    v_fork.serialization := v_source.serialization;
+    v_fork.workflow_timeout_ms := dbos._checked_duration('timeout', dbos._to_ms(timeout));
+    v_fork.forked_from := workflow_id;
+    v_fork.priority := 0;
+    v_fork.recovery_attempts := 0;
+    v_fork.created_at := dbos._now_ms();
+
+    select stored.inputs into v_input
+    from dbos.workflow_input as stored
+    where stored.workflow_uuid = workflow_id;
+
+    if v_id = any(
+        dbos._insert_workflows(v_fork, array[v_id], array[coalesce(v_input, v_source.inputs)])
+    ) then
+        perform dbos._copy_history(workflow_id, v_id, v_below);
+        update dbos.workflow_status as workflow set was_forked_from = true
+        where workflow.workflow_uuid = workflow_id;
+    elsif not exists (
+        select from dbos.workflow_status as workflow
+        where workflow.workflow_uuid = v_id and workflow.forked_from is not distinct from workflow_id
+    ) then
+        raise exception 'new_workflow_id % belongs to another workflow', quote_literal(v_id)
+            using errcode = 'DB001';
+    end if;
+    return v_id;
+end;
+$$;
+comment on function dbos.fork_workflow is
+'Starts a copy of a workflow that keeps its steps below start_step, and returns the new id.';
+
+create or replace function dbos.fork_workflows(
+    workflow_ids text[],
+    start_step integer default 0,
+    queue_name text default null,
+    partition_key text default null,
+    version text default null,
+    timeout interval default null
+)
+returns table (workflow_id text, outcome text, fork_id text)
+language plpgsql as $$
+declare
+    v_given record;
+begin
+    perform dbos._lock_workflows(workflow_ids);
+    for v_given in select given.* from dbos._rows_of(workflow_ids) as given loop
+        workflow_id := v_given.id;
+        outcome := 'not_found';
+        fork_id := null;
+        if (v_given.found_row).workflow_uuid is not null then
+            outcome := 'forked';
+            fork_id := dbos.fork_workflow(
+                workflow_id, start_step, null, queue_name, partition_key, version, timeout
+            );
+        end if;
+        return next;
+    end loop;
+end;
+$$;
+comment on function dbos.fork_workflows is 'Forks workflows: `forked`, with the new id, or `not_found`.';
