@@ -22,7 +22,7 @@ from dbos_pg.api.in_workflow import (
 from dbos_pg.api.messaging import Message
 from dbos_pg.api.options import INHERIT
 from dbos_pg.api.queues import RateLimit
-from dbos_pg.api.status import WorkflowStatus
+from dbos_pg.api.rows import RecordedStep, Schedule, WorkflowStatus
 from dbos_pg.api.streams import StreamValue
 from dbos_pg.api.transaction import transaction
 from dbos_pg.api.workflow import Workflow, workflow
@@ -51,6 +51,7 @@ from dbos_pg.errors import (
 from dbos_pg.payloads import Serializer
 from dbos_pg.steps.attempt import StepStatus
 from dbos_pg.steps.cancellation import CancellationToken
+from dbos_pg.steps.patching import deprecate_patch, deprecate_patch_async, patch, patch_async
 from dbos_pg.steps.publishing import (
     close_stream,
     close_stream_async,
@@ -86,6 +87,8 @@ __all__ = [
     "PortableError",
     "QueueDeduplicated",
     "RateLimit",
+    "RecordedStep",
+    "Schedule",
     "SchemaError",
     "SerializationError",
     "Serializer",
@@ -106,11 +109,15 @@ __all__ = [
     "cancellation_token",
     "close_stream",
     "close_stream_async",
+    "deprecate_patch",
+    "deprecate_patch_async",
     "get_event",
     "get_event_async",
     "idempotency_key",
     "join_workflows",
     "join_workflows_async",
+    "patch",
+    "patch_async",
     "read_stream",
     "read_stream_async",
     "recv",

@@ -7,17 +7,25 @@ import threading
 from collections.abc import Iterable
 from contextlib import closing
 from types import ModuleType
-from typing import Any, Literal, Self, Unpack
+from typing import Any, Self, Unpack
 
 import psycopg
 
 from dbos_pg.api.launches import launched
+from dbos_pg.api.listing import Listing
 from dbos_pg.api.managing import Managing
 from dbos_pg.api.messaging import Messaging
 from dbos_pg.api.producing import Producing
-from dbos_pg.api.queues import QueueSettings, queue_arguments
+from dbos_pg.api.queues import OnConflict, Queueing, QueueSettings, registration
+from dbos_pg.api.schedules import ScheduleSettings, Scheduling, creation
 from dbos_pg.api.workflow import Workflow, workflow_decorator
-from dbos_pg.core.arguments import Duration, require_count, require_string, require_text, to_seconds
+from dbos_pg.core.arguments import (
+    Duration,
+    require_count,
+    require_text,
+    to_seconds,
+    to_strings,
+)
 from dbos_pg.db.calls import Call
 from dbos_pg.db.connection import Connection, connection_settings, open_connection
 from dbos_pg.db.database import explained
@@ -38,7 +46,7 @@ from dbos_pg.worker.run import Run
 from dbos_pg.worker.worker import Worker
 
 
-class DBOS(Producing, Messaging, Managing):
+class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
     """An application. It connects to nothing until it is launched.
 
     `max_threads` and `max_tasks` bound the sync and the async workflows that run at once. A frozen
@@ -64,7 +72,7 @@ class DBOS(Producing, Messaging, Managing):
         shutdown_timeout: Duration = 30,
     ) -> None:
         require_text(name=name, database_url=database_url, version=version, executor_id=executor_id)
-        self.name = name
+        self.name = self._application = name
         self.workflow = workflow_decorator(self.register)
         self._config = Config(
             application=name,
@@ -101,21 +109,26 @@ class DBOS(Producing, Messaging, Managing):
         self,
         name: str,
         *,
-        on_conflict: Literal["if_latest_version", "always", "never"] = "if_latest_version",
+        on_conflict: OnConflict = "if_latest_version",
         **settings: Unpack[QueueSettings],
     ) -> str:
         """Declare a queue and return its name. It is stored at launch, or at once after it."""
-        require_string(name=name, on_conflict=on_conflict)
-        call = Call(
-            "register_queue",
-            name=name,
-            application=self.name,
-            version=self._config.version,
-            on_conflict=on_conflict,
-            **queue_arguments(settings),
-        )
+        call = registration(name, self.name, self._config.version, on_conflict, settings)
         self._declare("queue", name, call)
         return name
+
+    def schedule(
+        self,
+        name: str,
+        workflow: Workflow[..., Any, Any] | str,
+        cron: str,
+        **settings: Unpack[ScheduleSettings],
+    ) -> None:
+        """Declare a schedule, whose workflow takes `(scheduled_time, context)`.
+
+        It is stored at launch, or at once after it. Storing it again keeps it paused if it was.
+        """
+        self._declare("schedule", name, creation(name, workflow, cron, self.name, True, settings))
 
     def launch(
         self, database_url: str | None = None, *, queues: Iterable[str] | None = None
@@ -259,9 +272,4 @@ class DBOS(Producing, Messaging, Managing):
 
 
 def _queue_names(queues: Iterable[str] | None) -> list[str] | None:
-    if queues is None:
-        return None
-    names = [queues] if isinstance(queues, str) else list(queues)
-    for name in names:
-        require_text(queues=name)
-    return names
+    return None if queues is None else to_strings("queues", queues)

@@ -4,9 +4,12 @@ import asyncio
 import threading
 from typing import Self
 
+from dbos_pg.api.listing import Listing
 from dbos_pg.api.managing import Managing
 from dbos_pg.api.messaging import Messaging
 from dbos_pg.api.producing import Producing
+from dbos_pg.api.queues import Queueing
+from dbos_pg.api.schedules import Scheduling
 from dbos_pg.core.arguments import require_count, require_text
 from dbos_pg.core.operations import Operation
 from dbos_pg.db.connection import connection_settings, open_connection
@@ -16,7 +19,7 @@ from dbos_pg.payloads import Formats, Serializers
 from dbos_pg.steps.attempt import InThread
 
 
-class Client(Producing, Messaging, Managing):
+class Client(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
     """Enqueues, awaits and manages workflows. It starts no worker, and connects at first use."""
 
     def __init__(
@@ -28,7 +31,7 @@ class Client(Producing, Messaging, Managing):
         pool_size: int = 8,
     ) -> None:
         require_text(database_url=database_url, application=application)
-        self.application = application
+        self.application = self._application = application
         self._settings = connection_settings(database_url)
         self._pool_size = require_count("pool_size", pool_size)
         self._formats = Formats(serializer)

@@ -20,6 +20,7 @@ from dbos_pg.worker.run import Run
 
 class Gateway(ABC):
     _formats: Formats
+    _application: str | None
 
     @abstractmethod
     def _engine(self) -> Engine:
@@ -43,20 +44,35 @@ class Gateway(ABC):
         rows: list[Any] = yield from self._patiently(engine.database.call(call, **cursor))
         return rows
 
-    def _operate(self, name: str, action: Callable[[Connection], Any], type: Any) -> Operation[Any]:
+    def _operate(
+        self, name: str, action: Callable[[Connection], Any], type: Any, *, may_repeat: bool = True
+    ) -> Operation[Any]:
         """Do something on a connection. In a workflow it is the step `DBOS.<name>`, of `type`."""
         if isinstance(run := self._place(), Run):
             return recorded_call(run, f"DBOS.{name}", action, Hint.of(type))
 
         def plainly() -> Operation[Any]:
             engine = yield from self._connect()
-            return (yield from self._patiently(engine.database.use(action)))
+            return (yield from self._patiently(engine.database.use(action, may_repeat=may_repeat)))
 
         return plainly()
 
-    def _forward(self, name: str, call: Call, type: Any) -> Operation[Any]:
-        """`_operate`, for a SQL function that gives one value."""
-        return self._operate(name, lambda c: c.rows(call.statement, call.parameters)[0][0], type)
+    def _forward(self, name: str, call: Call, type: Any = None) -> Operation[Any]:
+        """`_operate`, for a SQL function that changes something and gives one value, or none."""
+
+        def action(connection: Connection) -> Any:
+            [(value,)] = connection.rows(call.statement, call.parameters)
+            return None if type is None else value
+
+        return self._operate(name, action, type, may_repeat=False)
+
+    def _forward_plural(self, name: str, call: Call) -> Operation[dict[str, Any]]:
+        """For a SQL function that gives a row for each workflow: its id, to the last column."""
+
+        def action(connection: Connection) -> dict[str, Any]:
+            return {row[0]: row[-1] for row in connection.rows(call.statement, call.parameters)}
+
+        return self._operate(name, action, dict[str, Any], may_repeat=False)
 
     def _wait_for(
         self,

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from dbos_pg.api.gateway import Gateway
-from dbos_pg.api.status import WorkflowStatus, read_status
+from dbos_pg.api.rows import WorkflowStatus, read_status
 from dbos_pg.core.arguments import Duration, to_seconds
 from dbos_pg.core.operations import Operation
 from dbos_pg.db.calls import Call

@@ -1,25 +1,199 @@
-"""The methods that forward to the SQL functions for operators."""
+"""The methods that forward to the SQL functions which change workflows.
+
+A plural maps each id to what happened to it, where the singular raises WorkflowNotFound.
+"""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any, TypedDict, Unpack
 
 from dbos_pg.api.gateway import Gateway
-from dbos_pg.core.arguments import require_string, require_text
-from dbos_pg.core.operations import Operation
-from dbos_pg.db.calls import Call
+from dbos_pg.core.arguments import (
+    Duration,
+    plain_object,
+    require_aware,
+    require_count,
+    require_known,
+    require_string,
+    require_text,
+    to_interval,
+    to_strings,
+)
+from dbos_pg.core.operations import Operation, mapped
+from dbos_pg.db.calls import NULL, Call, to_json
 from dbos_pg.steps.faces import faces
+
+Ids = Iterable[str]
+Outcomes = Operation[dict[str, str]]
+
+
+class Placement(TypedDict, total=False):
+    """Where a workflow goes instead of its former queue and partition."""
+
+    queue: str | None
+    partition_key: str | None
+
+
+class Restart(Placement, total=False):
+    version: str | None
 
 
 class Managing(Gateway):
-    def _cancel_workflow(self, workflow_id: str) -> Operation[str]:
+    def _cancel_workflow(self, workflow_id: str, *, children: bool = False) -> Operation[str]:
         """Cancel a workflow. Returns "cancelled", or "already_finished"."""
-        require_string(workflow_id=workflow_id)
-        call = Call("cancel_workflow", workflow_id=workflow_id)
-        return self._forward("cancelWorkflow", call, str)
+        return self._one("cancel", workflow_id, children=bool(children))
 
-    def _resume_workflow(self, workflow_id: str, *, queue: str | None = None) -> Operation[str]:
+    def _cancel_workflows(self, workflow_ids: Ids, *, children: bool = False) -> Outcomes:
+        """Cancel workflows and, with `children`, their descendants."""
+        return self._many("cancel", workflow_ids, children=bool(children))
+
+    def _delete_workflow(self, workflow_id: str, *, children: bool = False) -> Operation[str]:
+        """Delete a workflow in any status, with its steps and messages."""
+        return self._one("delete", workflow_id, children=bool(children))
+
+    def _delete_workflows(self, workflow_ids: Ids, *, children: bool = False) -> Outcomes:
+        """Delete workflows and, with `children`, their descendants."""
+        return self._many("delete", workflow_ids, children=bool(children))
+
+    def _resume_workflow(self, workflow_id: str, **to: Unpack[Placement]) -> Operation[str]:
         """Put a workflow back on its queue. Returns "resumed", or "already_finished"."""
+        return self._one("resume", workflow_id, **_placed(to, Placement))
+
+    def _resume_workflows(self, workflow_ids: Ids, **to: Unpack[Placement]) -> Outcomes:
+        """Put workflows back on their queues."""
+        return self._many("resume", workflow_ids, **_placed(to, Placement))
+
+    def _retry_workflow(self, workflow_id: str, **to: Unpack[Restart]) -> Operation[str]:
+        """Run a failed workflow again from the step whose error ended it."""
+        return self._one("retry", workflow_id, **_placed(to, Restart))
+
+    def _retry_workflows(self, workflow_ids: Ids, **to: Unpack[Restart]) -> Outcomes:
+        """Retry those of the workflows that are in ERROR."""
+        return self._many("retry", workflow_ids, **_placed(to, Restart))
+
+    def _rewind_workflow(
+        self, workflow_id: str, start_step: int = 0, **to: Unpack[Restart]
+    ) -> Operation[str]:
+        """Forget a finished workflow's steps from `start_step` on, and run it again."""
+        return self._one("rewind", workflow_id, **_from_step(start_step, to))
+
+    def _rewind_workflows(
+        self, workflow_ids: Ids, start_step: int = 0, **to: Unpack[Restart]
+    ) -> Outcomes:
+        """Rewind those of the workflows that have finished."""
+        return self._many("rewind", workflow_ids, **_from_step(start_step, to))
+
+    def _fork_workflow(
+        self,
+        workflow_id: str,
+        start_step: int = 0,
+        *,
+        new_workflow_id: str | None = None,
+        timeout: Duration | None = None,
+        **to: Unpack[Restart],
+    ) -> Operation[str]:
+        """Start a copy that keeps the steps below `start_step`, and return its id."""
+        require_text(new_workflow_id=new_workflow_id)
+        arguments = {"timeout": to_interval("timeout", timeout), **_from_step(start_step, to)}
+        return self._one("fork", workflow_id, new_workflow_id=new_workflow_id, **arguments)
+
+    def _fork_workflows(
+        self,
+        workflow_ids: Ids,
+        start_step: int = 0,
+        *,
+        timeout: Duration | None = None,
+        **to: Unpack[Restart],
+    ) -> Operation[dict[str, str | None]]:
+        """Maps each id to that of its fork, or to None if it does not exist."""
+        arguments = {"timeout": to_interval("timeout", timeout), **_from_step(start_step, to)}
+        return self._many("fork", workflow_ids, **arguments)
+
+    def _set_workflow_delay(
+        self, workflow_id: str, delay: Duration | None = None, *, until: datetime | None = None
+    ) -> Operation[None]:
+        """Move the start of a DELAYED workflow: to `delay` from now, or to `until`."""
         require_string(workflow_id=workflow_id)
-        require_text(queue=queue)
-        call = Call("resume_workflow", workflow_id=workflow_id, queue_name=queue)
-        return self._forward("resumeWorkflow", call, str)
+        require_aware(until=until)
+        interval = to_interval("delay", delay)
+        call = Call("set_workflow_delay", workflow_id=workflow_id, delay=interval, until=until)
+        return self._forward("setWorkflowDelay", call)
+
+    def _set_workflow_version(self, workflow_id: str, version: str | None) -> Operation[None]:
+        """Give a workflow to another version, or with None to the latest, from its next claim."""
+        require_string(workflow_id=workflow_id)
+        require_text(version=version)
+        given = NULL if version is None else version
+        call = Call("set_workflow_version", workflow_id=workflow_id, version=given)
+        return self._forward("setWorkflowVersion", call)
+
+    def _update_workflow_attributes(
+        self, workflow_id: str, attributes: Mapping[str, Any] | None, *, merge: bool = False
+    ) -> Operation[None]:
+        """Replace a workflow's attributes or, with `merge`, the keys that are given."""
+        require_string(workflow_id=workflow_id)
+        call = Call(
+            "update_workflow_attributes",
+            workflow_id=workflow_id,
+            attributes=to_json(plain_object("attributes", attributes)),
+            merge=bool(merge),
+        )
+        return self._forward("updateWorkflowAttributes", call)
+
+    def _recover_workflows(self, executor_ids: Ids) -> Operation[list[str]]:
+        """Free the workflows of these executors that no live worker holds, and return their ids."""
+        executors = to_strings("executor_ids", executor_ids)
+        call = Call("recover_workflows", executor_ids=executors, application=self._application)
+        return mapped(self._forward_plural("recoverWorkflows", call), list)
+
+    def _set_latest_version(self, version: str) -> Operation[None]:
+        """Send the workflows that have no version to this one."""
+        require_string(version=version)
+        return self._forward("setLatestVersion", Call("set_latest_version", version=version))
+
+    def _set_retention(self, keep: Duration | None) -> Operation[None]:
+        """Have workers delete workflows that finished more than `keep` ago. None turns that off."""
+        interval = to_interval("keep", keep) or NULL
+        call = Call("set_retention", keep=interval, application=self._application)
+        return self._forward("setRetention", call)
 
     cancel_workflow, cancel_workflow_async = faces(_cancel_workflow)
+    cancel_workflows, cancel_workflows_async = faces(_cancel_workflows)
+    delete_workflow, delete_workflow_async = faces(_delete_workflow)
+    delete_workflows, delete_workflows_async = faces(_delete_workflows)
     resume_workflow, resume_workflow_async = faces(_resume_workflow)
+    resume_workflows, resume_workflows_async = faces(_resume_workflows)
+    retry_workflow, retry_workflow_async = faces(_retry_workflow)
+    retry_workflows, retry_workflows_async = faces(_retry_workflows)
+    rewind_workflow, rewind_workflow_async = faces(_rewind_workflow)
+    rewind_workflows, rewind_workflows_async = faces(_rewind_workflows)
+    fork_workflow, fork_workflow_async = faces(_fork_workflow)
+    fork_workflows, fork_workflows_async = faces(_fork_workflows)
+    set_workflow_delay, set_workflow_delay_async = faces(_set_workflow_delay)
+    set_workflow_version, set_workflow_version_async = faces(_set_workflow_version)
+    update_workflow_attributes, update_workflow_attributes_async = faces(
+        _update_workflow_attributes
+    )
+    recover_workflows, recover_workflows_async = faces(_recover_workflows)
+    set_latest_version, set_latest_version_async = faces(_set_latest_version)
+    set_retention, set_retention_async = faces(_set_retention)
+
+    def _one(self, verb: str, workflow_id: str, **arguments: object) -> Operation[str]:
+        require_string(workflow_id=workflow_id)
+        call = Call(f"{verb}_workflow", workflow_id=workflow_id, **arguments)
+        return self._forward(f"{verb}Workflow", call, str)
+
+    def _many(self, verb: str, workflow_ids: Ids, **arguments: object) -> Operation[dict[str, Any]]:
+        ids = to_strings("workflow_ids", workflow_ids)
+        call = Call(f"{verb}_workflows", workflow_ids=ids, **arguments)
+        return self._forward_plural(f"{verb}Workflows", call)
+
+
+def _placed(to: Mapping[str, Any], kind: type) -> dict[str, Any]:
+    require_known(to, kind)
+    require_text(**to)
+    return {"queue_name" if name == "queue" else name: value for name, value in to.items()}
+
+
+def _from_step(start_step: int, to: Restart) -> dict[str, Any]:
+    return {"start_step": require_count("start_step", start_step, 0), **_placed(to, Restart)}

@@ -4,7 +4,14 @@ import enum
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict
 
-from dbos_pg.core.arguments import Duration, plain_object, require_text, to_ms
+from dbos_pg.core.arguments import (
+    Duration,
+    plain_object,
+    require_known,
+    require_string,
+    require_text,
+    to_ms,
+)
 from dbos_pg.errors import InvalidArgument
 from dbos_pg.worker.writer import Item
 
@@ -29,14 +36,8 @@ class StartOptions(TypedDict, total=False):
     connection: Any
 
 
-def refuse_unknown(options: StartOptions) -> None:
-    if unknown := options.keys() - StartOptions.__annotations__:
-        known = ", ".join(StartOptions.__annotations__)
-        raise InvalidArgument(f"there is no option {min(unknown)}; there are {known}")
-
-
 def to_request(options: StartOptions, **names: str | None) -> Item:
-    refuse_unknown(options)
+    require_known(options, StartOptions)
     texts = {
         **names,
         "workflow_id": options.get("workflow_id"),
@@ -62,3 +63,12 @@ def to_request(options: StartOptions, **names: str | None) -> Item:
     if (attributes := options.get("attributes")) is not None:
         request["attributes"] = plain_object("attributes", attributes)
     return request
+
+
+def debounce_keys(key: str, period: Duration, max_wait: Duration | None) -> Item:
+    require_string(key=key)
+    return {
+        "debounce_key": key,
+        "period_ms": to_ms("period", period),
+        "max_wait_ms": None if max_wait is None else to_ms("max_wait", max_wait),
+    }

@@ -5,13 +5,14 @@ from typing import Any, Unpack
 
 from dbos_pg.api.gateway import Gateway
 from dbos_pg.api.handle import WorkflowHandle
-from dbos_pg.api.options import StartOptions, to_request
+from dbos_pg.api.options import StartOptions, debounce_keys, to_request
 from dbos_pg.api.starting import start_workflows
-from dbos_pg.core.arguments import require_string
+from dbos_pg.core.arguments import Duration, require_string
 from dbos_pg.core.operations import Operation, mapped
 from dbos_pg.errors import InvalidArgument
 from dbos_pg.payloads import ANY, Hint
 from dbos_pg.steps.faces import faces
+from dbos_pg.worker.writer import Item
 
 
 class Producing(Gateway):
@@ -25,6 +26,7 @@ class Producing(Gateway):
         application: str | None = None,
         version: str | None = None,
         serialization: str | None = None,
+        _debouncing: Item | None = None,
         **options: Unpack[StartOptions],
     ) -> Operation[WorkflowHandle[Any]]:
         """Enqueue a workflow by name. With no `queue` it goes on one that has no limits."""
@@ -44,9 +46,24 @@ class Producing(Gateway):
             version=version,
             serialization=format.tag,
         )
+        request |= _debouncing or {}
         request["inputs"] = [format.dump_input(args, dict(named_args or {}))]
         started = start_workflows(self, request, options.get("connection"))
         return mapped(started, lambda ids: WorkflowHandle(self, ids[0], ANY))
+
+    def _debounce_workflow(
+        self,
+        workflow_name: str,
+        key: str,
+        period: Duration,
+        *args: Any,
+        max_wait: Duration | None = None,
+        **options: Any,
+    ) -> Operation[WorkflowHandle[Any]]:
+        """Like `enqueue`, but calls under `key` become one run with the last input."""
+        return self._enqueue(
+            workflow_name, *args, _debouncing=debounce_keys(key, period, max_wait), **options
+        )
 
     def _retrieve_workflow(
         self, workflow_id: str, *, type: Any = None
@@ -57,4 +74,5 @@ class Producing(Gateway):
         return mapped(handle._status(), lambda status: handle)
 
     enqueue, enqueue_async = faces(_enqueue, can_race=False)
+    debounce_workflow, debounce_workflow_async = faces(_debounce_workflow, can_race=False)
     retrieve_workflow, retrieve_workflow_async = faces(_retrieve_workflow)

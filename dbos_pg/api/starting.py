@@ -25,7 +25,7 @@ def start_workflows(
     here = gateway._place()
     name = request["workflow_name"]
     gateway._check_connection(connection)
-    runs_here = None if "queue_name" in request or "many" in request else local
+    runs_here = local if request.get("direct") and "many" not in request else None
     if isinstance(here, Run):
         return start_children(here, request, runs_here and runs_here[1])
     if here is not None and connection is None:

@@ -8,8 +8,9 @@ from typing import Any, Generic, ParamSpec, Protocol, Self, TypedDict, TypeVar, 
 from dbos_pg.api.gateway import Gateway
 from dbos_pg.api.handle import WorkflowHandle
 from dbos_pg.api.launches import launched
-from dbos_pg.api.options import StartOptions, refuse_unknown, to_request
+from dbos_pg.api.options import StartOptions, debounce_keys, to_request
 from dbos_pg.api.starting import start_workflows
+from dbos_pg.core.arguments import Duration, require_known
 from dbos_pg.core.operations import Operation, drive, mapped
 from dbos_pg.errors import InvalidArgument, NotLaunched, WrongInstance
 from dbos_pg.steps.children import Awaiting
@@ -18,6 +19,7 @@ from dbos_pg.worker.context import place
 from dbos_pg.worker.definition import Definition
 from dbos_pg.worker.run import Run
 from dbos_pg.worker.worker import Worker
+from dbos_pg.worker.writer import Item
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -30,10 +32,16 @@ class Workflow(Generic[P, R, C]):
 
     __wrapped__: Callable[P, C]
 
-    def __init__(self, definition: Definition, options: StartOptions | None = None) -> None:
+    def __init__(
+        self,
+        definition: Definition,
+        options: StartOptions | None = None,
+        debouncing: Item | None = None,
+    ) -> None:
         functools.update_wrapper(self, definition.function, updated=())
         self._definition = definition
         self._options: StartOptions = options or {}
+        self._debouncing = debouncing or {}
 
     def __repr__(self) -> str:
         return f"<workflow {self._definition.name}>"
@@ -46,8 +54,15 @@ class Workflow(Generic[P, R, C]):
 
     def options(self, **options: Unpack[StartOptions]) -> Self:
         """The same workflow, with these options for its starts."""
-        refuse_unknown(options)
-        return type(self)(self._definition, {**self._options, **options})
+        require_known(options, StartOptions)
+        return type(self)(self._definition, {**self._options, **options}, self._debouncing)
+
+    def debounce(self, key: str, period: Duration, max_wait: Duration | None = None) -> Self:
+        """The same workflow, whose starts under `key` become one run with the last input.
+
+        It runs once `period` has passed with no start, or `max_wait` after the first.
+        """
+        return type(self)(self._definition, self._options, debounce_keys(key, period, max_wait))
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> C:
         name = self._definition.name
@@ -99,7 +114,7 @@ class Workflow(Generic[P, R, C]):
         definition = self._definition
         format = worker.formats.choose(definition.serialization)
         name, class_name, config_name = definition.key
-        is_direct = self._options.get("queue") is None
+        is_direct = self._options.get("queue") is None and not self._debouncing
         request = to_request(
             self._options,
             workflow_name=name,
@@ -110,7 +125,7 @@ class Workflow(Generic[P, R, C]):
             version=worker.lease.version if is_direct else worker.config.version,
             serialization=format.tag,
         )
-        request["direct"] = is_direct
+        request |= {"direct": is_direct, **self._debouncing}
         if many:
             request["many"] = True
         request["inputs"] = [format.dump_input(*call, definition.arguments) for call in calls]

@@ -2,8 +2,8 @@
 
 import json
 import math
-from collections.abc import Mapping
-from datetime import timedelta
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
 from typing import Any, TypeAlias
 
 from dbos_pg.errors import InvalidArgument
@@ -62,6 +62,29 @@ def require_string(**arguments: object) -> None:
         if value is None:
             raise InvalidArgument(f"{argument} must be a string, not None")
     require_text(**arguments)
+
+
+def to_strings(argument: str, values: Iterable[str]) -> list[str]:
+    """A lone string is one value, not its letters."""
+    if not isinstance(values, Iterable):
+        raise InvalidArgument(f"{argument} must be a list of strings, not {values!r}")
+    strings = [values] if isinstance(values, str) else list(values)
+    for value in strings:
+        require_string(**{f"each of {argument}": value})
+    return strings
+
+
+def require_known(options: Mapping[str, object], kind: type) -> None:
+    """`kind` is the TypedDict that lists the options."""
+    if unknown := options.keys() - kind.__annotations__:
+        known = ", ".join(kind.__annotations__)
+        raise InvalidArgument(f"there is no option {min(unknown)}; there are {known}")
+
+
+def require_aware(**arguments: datetime | None) -> None:
+    for argument, value in arguments.items():
+        if value is not None and (not isinstance(value, datetime) or value.utcoffset() is None):
+            raise InvalidArgument(f"{argument} must be a datetime with a time zone, not {value!r}")
 
 
 def storable(text: str) -> str:

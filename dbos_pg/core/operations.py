@@ -24,6 +24,11 @@ def just(effect: Effect) -> Operation[Any]:
     return (yield effect)
 
 
+def done(value: T) -> Operation[T]:
+    yield from ()
+    return value
+
+
 def mapped(operation: Operation[T], convert: Callable[[T], U]) -> Operation[U]:
     """Lets a builder do its own work at once, which a generator function would put off."""
     return convert((yield from operation))

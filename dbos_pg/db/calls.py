@@ -16,8 +16,11 @@ _REFUSALS: dict[str, Callable[[str], errors.DBOSError]] = {
     "DB002": errors.WorkflowNotFound,
     "DB003": errors.WorkerUnknown,
     "23503": errors.WorkflowNotFound,
-    "0A000": errors.InvalidArgument,
 }
+
+
+# Passes SQL null, for the parameters whose default is something else.
+NULL = object()
 
 
 class Call:
@@ -26,7 +29,7 @@ class Call:
     def __init__(self, function: str, /, **arguments: object) -> None:
         given = {name: value for name, value in arguments.items() if value is not None}
         self.statement = _statement(function, tuple(given))
-        self.parameters = list(given.values())
+        self.parameters = [None if value is NULL else value for value in given.values()]
 
 
 @cache

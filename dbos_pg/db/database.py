@@ -48,9 +48,14 @@ class Database:
             lambda connection: connection.rows(call.statement, call.parameters, **cursor)
         )
 
-    def use(self, action: Callable[[Connection], Any]) -> Offload:
-        """The action must be safe to repeat."""
-        return Offload(self._threads, lambda: self._use(action))
+    def use(self, action: Callable[[Connection], Any], *, may_repeat: bool = True) -> Offload:
+        """An action that must not be repeated fails if its reply is lost."""
+
+        def once() -> Any:
+            self._pool.check()
+            return self._use(action, may_retry=False)
+
+        return Offload(self._threads, (lambda: self._use(action)) if may_repeat else once)
 
     def close(self) -> None:
         self._pool.close()

@@ -43,7 +43,9 @@ def _start(
     if local is not None:
         run.worker.start_here(local, write.item["request"], write)
     # A key of the user's choosing may be held by an open transaction, and many take a while.
-    may_wait = not request.keys().isdisjoint(("workflow_id", "deduplication_id", "many"))
+    may_wait = not request.keys().isdisjoint(
+        ("workflow_id", "deduplication_id", "debounce_key", "many")
+    )
     try:
         _, detail = yield from run.answer(Submit(run.worker.writer, write, may_wait))
     except DBOSError as refusal:

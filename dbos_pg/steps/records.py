@@ -27,12 +27,13 @@ def replay_step(run: Run, recorded: Recorded, hint: Hint) -> Any:
         run.park(
             f"the result of step {recorded.step_id} ({recorded.name!r}) is unreadable: {error}"
         )
-    raise format.load_error(recorded.error)
+    raise run.raising(recorded.step_id, format.load_error(recorded.error))
 
 
 def raise_if_failed(run: Run, recorded: Recorded) -> Recorded:
     if recorded.error is not None:
-        raise run.worker.formats.get(recorded.serialization).load_error(recorded.error)
+        error = run.worker.formats.get(recorded.serialization).load_error(recorded.error)
+        raise run.raising(recorded.step_id, error)
     return recorded
 
 

@@ -198,7 +198,7 @@ def _run(run: Run, step_id: int, declared: Step, body: Invoke) -> Operation[Any]
         item["attempts"] = failures + 1
     yield from run.record("checkpoint_steps", item, len(item.get("output") or item["error"]))
     if "error" in item:
-        raise run.format.load_error(item["error"])
+        raise run.raising(step_id, run.format.load_error(item["error"]))
     return value
 
 

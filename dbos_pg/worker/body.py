@@ -33,9 +33,7 @@ def run_body(run: Run, serialization: str | None, input: str | None) -> Operatio
             run.format = run.worker.formats.get(serialization)
         except UnknownSerialization as error:
             run.park(str(error))
-        output, failure = yield from _outcome(run, input)
-        run.leave_body()
-        run.finish(output, failure)
+        yield from _run_to_outcome(run, input)
     except BaseException as error:
         run.leave_body()
         run.crash(error)
@@ -43,15 +41,19 @@ def run_body(run: Run, serialization: str | None, input: str | None) -> Operatio
             raise
 
 
-def _outcome(run: Run, input: str | None) -> Operation[tuple[str | None, str | None]]:
+def _run_to_outcome(run: Run, input: str | None) -> Operation[None]:
     definition = run.definition
     try:
         definition.returns.resolve()
         args, kwargs = run.format.load_input(input, definition.arguments)
         value = yield Invoke(definition.function, args, kwargs)
-        return run.format.round_trip(value, definition.returns)[0], None
+        output, _ = run.format.round_trip(value, definition.returns)
     except Exception as error:
-        return None, run.format.dump_error(error)
+        run.leave_body()
+        run.fail(error)
+    else:
+        run.leave_body()
+        run.succeed(output)
 
 
 def _is_interrupt(run: Run, error: BaseException) -> bool:

@@ -1,15 +1,26 @@
-"""Calls the engine's periodic work, such as the deadline sweep."""
+"""Calls the engine's periodic work: sweeps, retention and schedules."""
 
+from typing import TYPE_CHECKING, Any
+
+from dbos_pg.core.arguments import storable
 from dbos_pg.core.threads import Repeater
-from dbos_pg.db.calls import Call
-from dbos_pg.db.connection import Settings
+from dbos_pg.db.calls import Call, to_json
 from dbos_pg.db.link import Link
+from dbos_pg.errors import SerializationError
+from dbos_pg.payloads import PORTABLE
+from dbos_pg.worker.ticks import BadSchedule, ticks_in
+
+if TYPE_CHECKING:
+    from dbos_pg.worker.worker import Worker
+
+# Another worker is firing the schedule, or a user's transaction holds it.
+BUSY_SCHEDULE_SECONDS = 0.1
 
 
 class Housekeeper:
-    def __init__(self, application: str, settings: Settings, patience: float) -> None:
-        self._call = Call("keep_house", application=application)
-        self._link = Link("housekeeping", settings, patience)
+    def __init__(self, worker: "Worker") -> None:
+        self._worker = worker
+        self._link = Link("housekeeping", worker.engine.settings, worker.config.patience)
         self._thread = Repeater("housekeeping", self._keep_house)
         self.start, self.poke = self._thread.start, self._thread.poke
 
@@ -19,5 +30,27 @@ class Housekeeper:
         self._thread.stop(timeout=1)
 
     def _keep_house(self) -> float:
-        [(has_more,)] = self._link.call(self._call)
-        return 0 if has_more else 1
+        call = Call("keep_house", application=self._worker.config.application)
+        [(again_in_ms, due_spans)] = self._link.call(call)
+        if not due_spans:
+            return float(again_in_ms / 1000)
+        fired = [self._fire(span) for span in due_spans]
+        return 0 if any(fired) else min(again_in_ms / 1000, BUSY_SCHEDULE_SECONDS)
+
+    def _fire(self, span: dict[str, Any]) -> bool:
+        context = span.pop("context")
+        try:
+            ticks, span["until"], span["next_at"] = ticks_in(span)
+            span["ticks"] = [tick.isoformat() for tick in ticks]
+            key = (span["workflow_name"], span["class_name"] or None, span["config_name"])
+            definition = self._worker.definitions.get(key)
+            format = self._worker.formats.choose(
+                definition.serialization if definition else PORTABLE
+            )
+            if format.tag != PORTABLE:
+                span["serialization"] = format.tag
+                span["inputs"] = [format.dump_input((tick, context), {}) for tick in ticks]
+        except (BadSchedule, SerializationError) as error:
+            span["error"] = storable(str(error))
+        [(has_fired,)] = self._link.call(Call("fire_schedule", span=to_json(span)))
+        return bool(has_fired)

@@ -13,6 +13,7 @@ from dbos_pg.core.timers import Timer
 from dbos_pg.errors import DBOSError, NotLaunched, StepBuiltElsewhere, WorkerUnknown
 from dbos_pg.payloads import Format
 from dbos_pg.worker.activity import Activity
+from dbos_pg.worker.blame import Blame
 from dbos_pg.worker.definition import Definition
 from dbos_pg.worker.history import Recorded
 from dbos_pg.worker.writer import Answer, Item, Submit, Write
@@ -51,6 +52,8 @@ class Run:
         self.workflow_id, self.token, self.history = workflow_id, token, history
         self.is_async = definition.is_async
         self.next_step_id = 0
+        self.last_recorded_id = max(history, default=-1)
+        self._blame: Blame | None = None
         self.has_ended = False
         self.attempts: set[Attempt] = set()
         self.deadline: Timer | None = None
@@ -148,9 +151,19 @@ class Run:
     def suspend(self, waits: list[Item]) -> None:
         self.end(self.own("suspend_workflows", {"waits": waits}, 200 * len(waits)))
 
-    def finish(self, output: str | None, error: str | None) -> None:
-        size = len(output or error or "")
-        self.end(self.own("finish_workflows", {"output": output, "error": error}, size))
+    def raising(self, step_id: int, error: Exception) -> Exception:
+        """Note that the body is about to be given a step's error."""
+        self._blame = self._blame or Blame()
+        self._blame.note(error, step_id, self.next_step_id)
+        return error
+
+    def succeed(self, output: str) -> None:
+        self.end(self.own("finish_workflows", {"output": output}, len(output)))
+
+    def fail(self, error: Exception) -> None:
+        item = {"error": self.format.dump_error(error)}
+        blamed = self._blame.of(error) if self._blame else {}
+        self.end(self.own("finish_workflows", item | blamed, len(item["error"])))
 
     def hand_over(self) -> None:
         if self._release("handed_over"):

@@ -48,7 +48,7 @@ class Worker:
         self.transactions = TransactionPools(engine.settings, config.pool_size)
         self.lease = Lease(self)
         self.dispatcher = Dispatcher(self)
-        self.housekeeper = Housekeeper(config.application, engine.settings, config.patience)
+        self.housekeeper = Housekeeper(self)
 
     def start(self) -> None:
         self.lease.start()
@@ -152,17 +152,20 @@ class Worker:
                     run.workflow_id,
                     last_write.error,
                 )
-            if last_write.function != "finish_workflows":
+            # A finish has a detail if it freed a slot under a limit.
+            if last_write.function != "finish_workflows" or last_write.error or last_write.value[1]:
                 self.dispatcher.poke()
 
         last_write.on_settled(on_answer)
         self.writer.submit(last_write)
 
     def _on_control(self, payload: str) -> None:
-        self.lease.check_now()
+        if payload != "schedules":
+            self.lease.check_now()
+        if payload != "owners":
+            self.housekeeper.poke()
         if payload == "clock":
             # A test has moved the database's clock, so every timer of ours is wrong.
-            self.housekeeper.poke()
             self.dispatcher.poke()
             for run in self.holdings.snapshot().runs.values():
                 run.activity.look_again()

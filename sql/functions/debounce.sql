@@ -11,7 +11,7 @@ begin
         array['workflow_id', 'delay_ms', 'partition_key', 'deduplication_id', 'many']
     loop
         if p_request ->> v_option is not null then
-            perform dbos._refuse(replace(v_option, '_ms', '') || ' cannot be combined with debounce');
+            perform dbos._refuse(replace(v_option, '_ms', '') || ' does not go with debouncing');
         end if;
     end loop;
 

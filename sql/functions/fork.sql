@@ -92,7 +92,8 @@ begin
         where workflow.workflow_uuid = workflow_id;
     elsif not exists (
         select from dbos.workflow_status as workflow
-        where workflow.workflow_uuid = v_id and workflow.forked_from is not distinct from workflow_id
+        where workflow.workflow_uuid = v_id
+            and workflow.forked_from is not distinct from workflow_id
     ) then
         raise exception 'new_workflow_id % belongs to another workflow', quote_literal(v_id)
             using errcode = 'DB001';
@@ -131,4 +132,5 @@ begin
     end loop;
 end;
 $$;
-comment on function dbos.fork_workflows is 'Forks workflows: `forked`, with the new id, or `not_found`.';
+comment on function dbos.fork_workflows is
+'Forks workflows: `forked`, with the new id, or `not_found`.';

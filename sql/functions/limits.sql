@@ -4,8 +4,9 @@
 create or replace function dbos._is_limited(p_queue dbos.queues)
 returns boolean
 language sql immutable as $$
-    select dbos._is_partitioned(p_queue)
-        or num_nonnulls(p_queue.concurrency, p_queue.worker_concurrency, p_queue.rate_limit_max) > 0;
+    select dbos._is_partitioned(p_queue) or num_nonnulls(
+        p_queue.concurrency, p_queue.worker_concurrency, p_queue.rate_limit_max
+    ) > 0;
 $$;
 
 create or replace function dbos._is_partitioned(p_queue dbos.queues)

@@ -54,12 +54,14 @@ begin
         where rule.next_sweep_at <= v_now
         for no key update skip locked
     loop
-        v_applications := case when v_rule.application_name <> '' then array[v_rule.application_name]
-        else array(
-            select known.application_name from dbos.workflow_types as known
-            except
-            select rule.application_name from dbos.retention_rules as rule
-        ) end;
+        v_applications := array[v_rule.application_name];
+        if v_rule.application_name = '' then
+            v_applications := array(
+                select known.application_name from dbos.workflow_types as known
+                except
+                select rule.application_name from dbos.retention_rules as rule
+            );
+        end if;
 
         v_old := array(
             select workflow.workflow_uuid

@@ -38,7 +38,8 @@ begin
     delete from dbos.workflow_output as stored where stored.workflow_uuid = p_id;
 
     delete from dbos.operation_outputs as step
-    where step.workflow_uuid = p_id and (step.function_id >= p_from or step.function_id = any(p_also));
+    where step.workflow_uuid = p_id
+        and (step.function_id >= p_from or step.function_id = any(p_also));
 
     delete from dbos.step_failures as failed
     where failed.workflow_uuid = p_id
@@ -194,7 +195,8 @@ begin
         v_next := '{}';
         for v_row in
             select workflow.* from dbos.workflow_status as workflow
-            where workflow.workflow_uuid = any(p_ids) and workflow.status is not distinct from 'ERROR'
+            where workflow.workflow_uuid = any(p_ids)
+                and workflow.status is not distinct from 'ERROR'
             order by workflow.workflow_uuid
             for no key update
         loop

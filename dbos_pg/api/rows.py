@@ -1,19 +1,24 @@
-"""A workflow's row, as the view dbos.workflows shows it."""
+"""Rows of the views, as Python objects."""
 
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, fields
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 import psycopg
 from psycopg.abc import Buffer
 from psycopg.rows import dict_row
 
+from dbos_pg.db.calls import Call
 from dbos_pg.db.connection import Connection
 from dbos_pg.errors import WorkflowNotFound
+
+Row = TypeVar("Row", "WorkflowStatus", "RecordedStep", "Schedule")
 
 
 @dataclass(frozen=True)
 class WorkflowStatus:
+    """A row of dbos.workflows. The payloads are plain JSON, and None unless asked for."""
+
     workflow_id: str
     name: str
     status: str
@@ -42,12 +47,53 @@ class WorkflowStatus:
     forked_from: str | None
     schedule_name: str | None
     serialization: str | None
+    input: Any = None
+    output: Any = None
+    error: Any = None
 
 
-_QUERY = (
-    f"select {', '.join(field.name for field in fields(WorkflowStatus))} "
-    "from dbos.workflows where workflow_id = %s"
-)
+@dataclass(frozen=True)
+class RecordedStep:
+    """A row of dbos.steps."""
+
+    workflow_id: str
+    step_id: int
+    name: str
+    kind: str | None
+    started_at: datetime | None
+    completed_at: datetime | None
+    duration: timedelta | None
+    attempts: int
+    output: Any
+    error: Any
+    child_id: str | None
+    serialization: str | None
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A row of dbos.schedules."""
+
+    name: str
+    workflow_name: str
+    cron: str
+    timezone: str
+    status: str
+    next_fire_at: datetime | None
+    last_fired_at: datetime | None
+    error: str | None
+    queue_name: str | None
+    partition_key: str | None
+    context: Any
+    automatic_backfill: bool
+    is_backfilling: bool
+    class_name: str | None
+    config_name: str | None
+    application: str | None
+
+
+_COLUMNS = [field.name for field in fields(WorkflowStatus) if field.default is MISSING]
+_QUERY = f"select {', '.join(_COLUMNS)} from dbos.workflows where workflow_id = %s"
 
 
 def read_status(connection: Connection, workflow_id: str) -> WorkflowStatus:
@@ -55,6 +101,12 @@ def read_status(connection: Connection, workflow_id: str) -> WorkflowStatus:
     if row is None:
         raise WorkflowNotFound(f"workflow_id {workflow_id!r} does not exist")
     return WorkflowStatus(**row)
+
+
+def read_rows(connection: Connection, call: Call, kind: type[Row]) -> list[Row]:
+    """Ignores columns that a newer schema adds."""
+    rows = readable_cursor(connection).execute(call.statement, call.parameters)
+    return [kind(**{field.name: row[field.name] for field in fields(kind)}) for row in rows]
 
 
 def readable_cursor(connection: Connection) -> psycopg.Cursor[dict[str, Any]]:

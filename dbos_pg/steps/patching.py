@@ -1,0 +1,43 @@
+"""Changing a workflow's code while runs of the old code are unfinished."""
+
+from dbos_pg.core.arguments import require_string
+from dbos_pg.core.operations import Operation, done, mapped
+from dbos_pg.errors import InvalidArgument
+from dbos_pg.steps.acts import numbered, perform
+from dbos_pg.steps.faces import current_run, faces
+from dbos_pg.worker.run import Run
+
+
+def _patch(name: str) -> Operation[bool]:
+    """True where the new code should run: everywhere but in runs that had already passed here."""
+    run = current_run("patch")
+    marker = _marker(run, name)
+    if not _is_next(run, marker) and run.next_step_id <= run.last_recorded_id:
+        return done(False)
+    return mapped(perform(run, numbered(run, marker, "record")), lambda recorded: True)
+
+
+def _deprecate_patch(name: str) -> Operation[None]:
+    """Stands where `patch` stood, once no run of the old code is left, until none has its mark."""
+    run = current_run("deprecate_patch")
+    marker = _marker(run, name)
+    if _is_next(run, marker):
+        run.take_step_id(marker)
+    return done(None)
+
+
+def _marker(run: Run, name: str) -> str:
+    run.check_builder("patch")
+    require_string(name=name)
+    if not name.strip() or len(name.encode()) > 512:
+        raise InvalidArgument("a patch's name must not be blank, nor over 512 bytes long")
+    return f"DBOS.patch-{name}"
+
+
+def _is_next(run: Run, marker: str) -> bool:
+    recorded = run.history.get(run.next_step_id)
+    return recorded is not None and recorded.name == marker
+
+
+patch, patch_async = faces(_patch, can_race=False)
+deprecate_patch, deprecate_patch_async = faces(_deprecate_patch, can_race=False)
