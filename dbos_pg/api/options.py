@@ -71,4 +71,6 @@ def debounce_keys(key: str, period: Duration, max_wait: Duration | None) -> Item
         "debounce_key": key,
         "period_ms": to_ms("period", period),
         "max_wait_ms": None if max_wait is None else to_ms("max_wait", max_wait),
+        # The run carries later callers' inputs too, so the first caller's deadline is not its own.
+        "inherits_deadline": False,
     }

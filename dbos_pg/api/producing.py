@@ -26,10 +26,37 @@ class Producing(Gateway):
         application: str | None = None,
         version: str | None = None,
         serialization: str | None = None,
-        _debouncing: Item | None = None,
         **options: Unpack[StartOptions],
     ) -> Operation[WorkflowHandle[Any]]:
         """Enqueue a workflow by name. With no `queue` it goes on one that has no limits."""
+        return self._enqueue_with(
+            {},
+            workflow_name,
+            args,
+            named_args=named_args,
+            class_name=class_name,
+            config_name=config_name,
+            application=application,
+            version=version,
+            serialization=serialization,
+            **options,
+        )
+
+    def _enqueue_with(
+        self,
+        debouncing: Item,
+        workflow_name: str,
+        args: tuple[Any, ...],
+        /,
+        *,
+        named_args: Mapping[str, Any] | None = None,
+        class_name: str | None = None,
+        config_name: str | None = None,
+        application: str | None = None,
+        version: str | None = None,
+        serialization: str | None = None,
+        **options: Unpack[StartOptions],
+    ) -> Operation[WorkflowHandle[Any]]:
         if not isinstance(workflow_name, str):
             raise InvalidArgument(f"workflow_name must be a string, not {workflow_name!r}")
         if named_args is not None and not isinstance(named_args, Mapping):
@@ -46,7 +73,7 @@ class Producing(Gateway):
             version=version,
             serialization=format.tag,
         )
-        request |= _debouncing or {}
+        request |= debouncing
         request["inputs"] = [format.dump_input(args, dict(named_args or {}))]
         started = start_workflows(self, request, options.get("connection"))
         return mapped(started, lambda ids: WorkflowHandle(self, ids[0], ANY))
@@ -61,8 +88,8 @@ class Producing(Gateway):
         **options: Any,
     ) -> Operation[WorkflowHandle[Any]]:
         """Like `enqueue`, but calls under `key` become one run with the last input."""
-        return self._enqueue(
-            workflow_name, *args, _debouncing=debounce_keys(key, period, max_wait), **options
+        return self._enqueue_with(
+            debounce_keys(key, period, max_wait), workflow_name, args, **options
         )
 
     def _retrieve_workflow(

@@ -22,12 +22,20 @@ begin
 end;
 $$;
 
-create or replace function dbos._lock_queued(p_id text)
+-- False if the row is busy, or has been claimed or moved since it was seen.
+create or replace function dbos._lock_queued(p_seen dbos.workflow_status)
 returns boolean
 language plpgsql as $$
 begin
     perform from dbos.workflow_status as workflow
-    where workflow.workflow_uuid = p_id and workflow.status is not distinct from 'ENQUEUED'
+    where workflow.workflow_uuid = p_seen.workflow_uuid
+        and (
+            workflow.status, workflow.queue_name, workflow.queue_partition_key,
+            workflow.application_version, workflow.arrival
+        ) is not distinct from (
+            p_seen.status, p_seen.queue_name, p_seen.queue_partition_key,
+            p_seen.application_version, p_seen.arrival
+        )
     for no key update skip locked;
     return found;
 end;
@@ -62,7 +70,7 @@ begin
     select
         case
             when not dbos._suits(workflow, p_worker, v_keys, p_is_latest) then null
-            when dbos._lock_queued(workflow.workflow_uuid) then workflow.workflow_uuid
+            when dbos._lock_queued(workflow) then workflow.workflow_uuid
         end,
         dbos._workflow_key(workflow.name, workflow.class_name, workflow.config_name),
         workflow.recovery_attempts + 1
@@ -171,7 +179,10 @@ declare
     v_room integer[];
 begin
     select queue.* into v_queue from dbos.queues as queue where queue.name = p_queue_name;
-    if not dbos._is_limited(v_queue) then
+    -- A queue that was deleted since this claim began must not pass for one with no limits.
+    if v_queue.is_paused or (not found and p_queue_name <> dbos._internal_queue()) then
+        return p_room;
+    elsif not dbos._is_limited(v_queue) then
         return dbos._claim_queued(p_queue_name, p_worker, p_is_latest, p_token, p_room, p_share);
     elsif not dbos._lock_queue(p_queue_name) then
         return p_room;

@@ -14,6 +14,9 @@ begin
             perform dbos._refuse(replace(v_option, '_ms', '') || ' does not go with debouncing');
         end if;
     end loop;
+    if dbos._joins_holder(p_request) then
+        perform dbos._refuse('duplication_policy return_existing does not go with debouncing');
+    end if;
 
     return p_request || jsonb_build_object(
         'queue_name', coalesce(p_request ->> 'queue_name', dbos._internal_queue()),

@@ -63,6 +63,7 @@ language plpgsql as $$
 #variable_conflict use_variable
 declare
     v_queue dbos.queues := dbos._existing_queue(name);
+    v_was_partitioned constant boolean := dbos._is_partitioned(v_queue);
 begin
     v_queue.concurrency := dbos._new_limit('concurrency', concurrency, v_queue.concurrency);
     v_queue.worker_concurrency :=
@@ -104,11 +105,34 @@ begin
         updated_at = dbos._now_ms()
     where queue.name = name;
 
+    if dbos._is_partitioned(v_queue) and not v_was_partitioned then
+        perform dbos._warn_of_keyless_rows(name);
+    end if;
     perform dbos._wake_workers();
 end;
 $$;
 comment on function dbos.update_queue is
 'Changes the settings of a queue that are given. Null removes a limit.';
+
+create or replace function dbos._warn_of_keyless_rows(p_queue_name text)
+returns void
+language plpgsql as $$
+begin
+    if exists (
+        select from dbos.workflow_status as workflow
+        where workflow.queue_name = p_queue_name and workflow.status = 'ENQUEUED'
+            and workflow.queue_partition_key is null
+    ) or exists (
+        select from dbos.workflow_status as workflow
+        where workflow.queue_name = p_queue_name and workflow.status = 'DELAYED'
+            and workflow.queue_partition_key is null
+    ) then
+        raise warning 'queue % is now partitioned, so its workflows with no key will wait',
+            quote_literal(p_queue_name)
+            using hint = 'Remove the partition limits until those have started.';
+    end if;
+end;
+$$;
 
 create or replace function dbos._new_limit(p_argument text, p_given integer, p_old integer)
 returns integer
