@@ -80,7 +80,7 @@ def test_requests(db, worker):
 
 
 def test_a_partitioned_queue_needs_a_key(db, worker):
-    db.execute("update dbos.queues set partition_queue = true")
+    call(db, "update_queue", "jobs", partition_concurrency=1)
     with refused(db, "partition_key"):
         enqueue(db)
     enqueue(db, partition_key="tenant")
@@ -113,10 +113,34 @@ def test_register_queue(db, worker):
         ("on_conflict", {"on_conflict": "sometimes"}),
     ]
     check(db, "register_queue", {"name": "mail"}, cases)
-    for limit in ("concurrency", "worker_concurrency", "rate_limit", "rate_period"):
-        for name in (limit, f"partition_{limit}"):
-            with refused(db, name, "0A000"):
-                call(db, "register_queue", "limited", **{name: "1"})
+    limits = [
+        (prefix + naming, {prefix + name: given for name, given in arguments.items()})
+        for prefix in ("", "partition_")
+        for naming, arguments in [
+            ("concurrency", {"concurrency": 0}),
+            ("worker_concurrency", {"worker_concurrency": -1}),
+            ("rate_limit", {"rate_limit": 0, "rate_period": "1 s"}),
+            ("rate_period", {"rate_limit": 1, "rate_period": "0"}),
+            ("rate_period", {"rate_limit": 1}),
+            ("rate_limit", {"rate_period": "1 s"}),
+        ]
+    ]
+    check(db, "register_queue", {"name": "limited"}, limits)
+    check(db, "update_queue", {"name": "limited"}, limits)
+    for function in ("update_queue", "pause_queue", "resume_queue", "delete_queue"):
+        with refused(db, "name 'unknown'"):
+            call(db, function, "unknown")
+
+
+def test_debounce_workflow(db, worker):
+    cases = [
+        *bad_text(key=512),
+        ("key", {"key": None}),
+        ("period", {"period": None}),
+        ("period", {"period": "-1 s"}),
+        ("max_wait", {"max_wait": "-1 s"}),
+    ]
+    check(db, "debounce_workflow", {"workflow_name": "job", "key": "k", "period": "1 s"}, cases)
 
 
 def test_register_worker(db, worker):
