@@ -1,31 +1,55 @@
 -- Checking cron expressions and zones. Workers work out the ticks, and catch what passes here.
 
-create or replace function dbos._check_cron_field(
-    p_field text, p_title text, p_low integer, p_high integer, p_names text
+-- The values that a field matches. The last day of a month counts as 1, which every month has.
+-- Raises: 22023.
+create or replace function dbos._cron_values(
+    p_field text, p_title text, p_low integer, p_high integer, p_names text[] default '{}'
 )
-returns void
+returns integer[]
 language plpgsql as $$
 declare
-    v_value constant text := '(\d{1,4}' || coalesce('|' || p_names, '') || ')';
-    v_special constant text := case p_title
-        when 'day of the month' then '|LW?'
-        when 'day of the week' then format('|%1$sL|%1$s#[1-5]', v_value)
-        else ''
-    end;
     v_part text;
+    v_plain text;
+    v_found text[];
+    v_first integer;
+    v_last integer;
+    v_values integer[];
 begin
     foreach v_part in array string_to_array(p_field, ',') loop
-        if v_part !~* format('^((\*|%1$s(-%1$s)?)(/0*[1-9]\d{0,3})?%2$s)$', v_value, v_special)
-            or exists (
-                select from regexp_matches(v_part, '(?:^|-)(\d{1,4})', 'g') as found (digits)
-                where found.digits[1]::integer not between p_low and p_high
-            )
-        then
+        v_plain := case p_title
+            when 'day of the month' then regexp_replace(lower(v_part), '^lw?$', '1')
+            when 'day of the week'
+                then regexp_replace(lower(v_part), '^([0-9]+)l$|^(\w+)#[1-5]$', '\1\2')
+            else lower(v_part)
+        end;
+        for v_index in 1..cardinality(p_names) loop
+            v_plain := regexp_replace(
+                v_plain, '(^|-)' || p_names[v_index] || '\M', '\1 ' || p_low + v_index - 1, 'g'
+            );
+        end loop;
+        v_found := regexp_match(
+            regexp_replace(replace(v_plain, ' ', ''), '^\*(?=/|$)', p_low || '-' || p_high),
+            '^([0-9]{1,4})(?:-([0-9]{1,4}))?(?:/(0*[1-9][0-9]{0,3}))?$'
+        );
+        v_first := v_found[1];
+        v_last := coalesce(
+            v_found[2]::integer, case when v_found[3] is null then v_first else p_high end
+        );
+
+        if v_found is null or v_first not between p_low and p_high or v_last > p_high then
             perform dbos._refuse(format(
                 'cron has %L for the %s, which runs from %s to %s', v_part, p_title, p_low, p_high
             ));
+        elsif v_last < v_first then
+            perform dbos._refuse(
+                format('cron has %L for the %s, a range that runs backwards', v_part, p_title),
+                'Write it as two ranges, with a comma between them.'
+            );
         end if;
+        v_values := v_values
+            || array(select generate_series(v_first, v_last, coalesce(v_found[3]::integer, 1)));
     end loop;
+    return v_values;
 end;
 $$;
 
@@ -36,6 +60,8 @@ language plpgsql as $$
 declare
     v_cron text := btrim(regexp_replace(dbos._required_name('cron', p_cron), '\s+', ' ', 'g'));
     v_fields text[];
+    v_days integer[];
+    v_months integer[];
 begin
     v_cron := case lower(v_cron)
         when '@hourly' then '0 * * * *'
@@ -47,6 +73,8 @@ begin
         when '@annually' then '0 0 1 1 *'
         else replace(v_cron, '?', '*')
     end;
+    -- Sunday is day 0, unless it ends a range.
+    v_cron := regexp_replace(v_cron, '\m(mon|tue|wed|thu|fri|sat)-sun\M', '\1-7', 'gi');
 
     v_fields := string_to_array(v_cron, ' ');
     if cardinality(v_fields) = 5 then
@@ -59,14 +87,22 @@ begin
     end if;
 
     perform
-        dbos._check_cron_field(v_fields[1], 'second', 0, 59, null),
-        dbos._check_cron_field(v_fields[2], 'minute', 0, 59, null),
-        dbos._check_cron_field(v_fields[3], 'hour', 0, 23, null),
-        dbos._check_cron_field(v_fields[4], 'day of the month', 1, 31, null),
-        dbos._check_cron_field(
-            v_fields[5], 'month', 1, 12, 'jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec'
-        ),
-        dbos._check_cron_field(v_fields[6], 'day of the week', 0, 7, 'sun|mon|tue|wed|thu|fri|sat');
+        dbos._cron_values(v_fields[1], 'second', 0, 59),
+        dbos._cron_values(v_fields[2], 'minute', 0, 59),
+        dbos._cron_values(v_fields[3], 'hour', 0, 23),
+        dbos._cron_values(v_fields[6], 'day of the week', 0, 7, '{sun,mon,tue,wed,thu,fri,sat}');
+    v_days := dbos._cron_values(v_fields[4], 'day of the month', 1, 31);
+    v_months := dbos._cron_values(
+        v_fields[5], 'month', 1, 12, '{jan,feb,mar,apr,may,jun,jul,aug,sep,oct,nov,dec}'
+    );
+
+    -- With both day fields restricted, the day of the week is enough to fire.
+    if (v_fields[4] like '*%' or v_fields[6] like '*%') and not exists (
+        select from unnest(v_months) as month (number)
+        where ('{31,29,31,30,31,30,31,31,30,31,30,31}'::integer[])[month.number] >= any(v_days)
+    ) then
+        perform dbos._refuse(format('cron %L names a day that its months do not have', p_cron));
+    end if;
     return v_cron;
 end;
 $$;

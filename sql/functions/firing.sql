@@ -48,17 +48,27 @@ begin
             from dbos._schedules_of(p_application) as stored
             cross join lateral (
                 select null::bigint, stored.fired_until, p_now, case
-                    when stored.automatic_backfill then coalesce(stored.fired_until, p_now)
-                    else coalesce(
-                        greatest(stored.fired_until, dbos._present_since(p_application)), p_now
+                    when stored.automatic_backfill then coalesce(
+                        stored.fired_until,
+                        -- Where an official worker left off.
+                        dbos._to_instant(dbos._parse_timestamp(stored.last_fired_at)),
+                        p_now
+                    )
+                    -- Null for a worker that is back from an absence, until its heartbeat.
+                    else (
+                        select greatest(stored.fired_until, present.since)
+                        from dbos._present_since(p_application) as present (since)
+                        where present.since is not null
                     )
                 end
                 where stored.status = 'ACTIVE' and coalesce(stored.next_fire_at <= p_now, true)
                 union all
                 select asked.backfill_id, asked.fired_until, asked.end_at, asked.fired_until
                 from dbos.schedule_backfills as asked
-                where asked.schedule_id = stored.schedule_id and stored.error is null
+                where asked.schedule_id = stored.schedule_id
+                    and (stored.error is null or stored.next_fire_at <= p_now)
             ) as due (backfill_id, fired_until, until, after)
+            where due.after is not null
             limit 100
         ) as span
     );
@@ -140,6 +150,8 @@ begin
         update dbos.schedule_backfills as asked
         set fired_until = greatest(asked.fired_until, v_until)
         where asked.backfill_id = v_backfill_id;
+        update dbos.workflow_schedules as stored set error = null, next_fire_at = null
+        where stored.schedule_id = v_schedule.schedule_id and stored.error is not null;
     else
         update dbos.workflow_schedules as stored
         set error = null,

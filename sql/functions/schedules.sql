@@ -45,7 +45,8 @@ begin
     new.next_fire_at := null;
     new.error := null;
     if tg_op = 'INSERT'
-        or (new.schedule, new.cron_timezone) is distinct from (old.schedule, old.cron_timezone)
+        or new.schedule <> old.schedule
+        or coalesce(new.cron_timezone, 'UTC') <> coalesce(old.cron_timezone, 'UTC')
         or (new.status <> old.status and not new.automatic_backfill)
     then
         new.fired_until := dbos._now_ms();
@@ -257,10 +258,10 @@ begin
 
     -- Ticks that are still to come are left to the schedule itself.
     insert into dbos.schedule_backfills (schedule_id, fired_until, end_at)
-    values (
+    select
         v_schedule.schedule_id, dbos._to_instant(start_at),
         least(dbos._to_instant(end_at) - 1, dbos._now_ms())
-    );
+    where dbos._to_instant(start_at) < dbos._now_ms();
     perform pg_notify('dbos_pg_control', 'schedules');
 end;
 $$;

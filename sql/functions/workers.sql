@@ -113,7 +113,9 @@ begin
         coalesce(array_agg(served.key) filter (where served.is_async), '{}'),
         coalesce(jsonb_object_agg(served.key, served.max_recovery_attempts), '{}'),
         host, pid, substring(current_setting('application_name') from '^dbos_pg [0-9a-f]{16}$'),
-        clock_timestamp(), lease, clock_timestamp(), dbos._now_ms()
+        clock_timestamp(), lease, clock_timestamp(),
+        -- The workers that this one relieves may leave before they have fired what is due.
+        coalesce(dbos._present_since(application), dbos._now_ms())
     from dbos._register_workflow_types(application, workflows) as served
     on conflict do nothing;
 

@@ -1,0 +1,2 @@
+from tests.sql.conftest import worker  # noqa: F401
+from tests.workflows.conftest import crash_once  # noqa: F401

@@ -1,0 +1,125 @@
+"""Schedules under real workers."""
+
+from datetime import datetime
+
+from dbos import DBOSClient
+
+import dbos_pg as dbos
+from tests.schedules.helpers import fired, hours_fired, move_clock_to, utc
+from tests.support import wait_until
+from tests.workflows.helpers import column, recorded_steps
+
+
+def advance_to(db, time):
+    move_clock_to(db, time)
+    query = """select bool_and(coalesce(next_fire_at > %s, false) and not is_backfilling)
+        from dbos.schedules where status = 'ACTIVE' and error is null"""
+    wait_until(lambda: column(db, query, utc(time)) == [True])
+
+
+def test_three_workers_fire_each_tick_once_across_both_clock_changes(make_app, db):
+    crons = {
+        "skipped": "30 2 * * *",
+        "skipped6": "0 30 2 * * *",
+        "repeated": "30 1 * * *",
+        "repeated6": "0 30 1 * * *",
+        "interval": "15 * * * *",
+        "interval6": "0 15 * * * *",
+    }
+    ran = []
+
+    @dbos.workflow
+    def note(scheduled_time: datetime, name):
+        ran.append((name, scheduled_time))
+
+    move_clock_to(db, "2030-03-10 06:00")
+    for _ in range(3):
+        app = make_app()
+        app.register(note)
+        for name, cron in crons.items():
+            app.schedule(name, note, cron, timezone="America/New_York", context=name)
+        app.launch()
+
+    for time in ("06:40", "07:05", "07:40"):
+        advance_to(db, f"2030-03-10 {time}")
+    db.execute("select dbos.pause_schedule(name) from dbos.schedules")
+    move_clock_to(db, "2030-11-03 05:00")
+    db.execute("select dbos.resume_schedule(name) from dbos.schedules")
+    for time in ("05:40", "06:20", "06:40", "07:40"):
+        advance_to(db, f"2030-11-03 {time}")
+    wait_until(app.is_drained)
+
+    for name, ticks in {
+        "skipped": "03:00-04 02:30-05",
+        "repeated": "01:30-05 01:30-04",
+        "interval": "01:15-05 03:15-04 01:15-04 01:15-05 02:15-05",
+    }.items():
+        assert [tick[11:16] + tick[19:22] for tick in fired(db, name)] == ticks.split()
+        assert fired(db, f"{name}6") == fired(db, name)
+    assert sorted(ran) == sorted(
+        (name, datetime.fromisoformat(tick)) for name in crons for tick in fired(db, name)
+    )
+
+
+def test_a_backfilled_run_takes_its_workflows_format(make_app, db):
+    app = make_app(serializer=["portable_json", "py_pickle"])
+
+    @app.workflow(serialization="py_pickle")
+    def report(scheduled_time, context):
+        return scheduled_time, context, 1j
+
+    app.schedule("report", report, "@yearly", context={"to": "Ada"})
+    with app:
+        app.backfill_schedule("report", utc("2020-01-01"), utc("2022-01-01"))
+        [tick] = wait_until(lambda: fired(db, "report"))
+        run = app.retrieve_workflow(f"sched-report-{tick}")
+        assert run.result() == (utc("2021-01-01"), {"to": "Ada"}, 1j)
+
+
+def test_schedules_of_an_official_client_fire_or_show_why_not(app, db, database_url):
+    app.workflow(name="job")(lambda scheduled_time, context: None)
+    move_clock_to(db, "2030-01-01 00:30")
+    app.launch()
+    official = DBOSClient(system_database_url=database_url)
+    try:
+        for name in ("good", "cron", "zone"):
+            official.create_schedule(schedule_name=name, workflow_name="job", schedule="0 * * * *")
+        change = "update dbos.workflow_schedules set {} where schedule_name = '{}'"
+        db.execute(change.format("schedule = '0 0 15W * *'", "cron"))
+        db.execute(change.format("cron_timezone = 'Mars/Olympus'", "zone"))
+        advance_to(db, "2030-01-01 01:30")
+        official.pause_schedule("good")
+        move_clock_to(db, "2030-01-01 02:30")
+        official.resume_schedule("good")
+        advance_to(db, "2030-01-01 03:30")
+    finally:
+        official.destroy()
+
+    assert hours_fired(db, "good") == [1, 3]
+    assert app.retrieve_workflow("sched-good-2030-01-01T03:00:00+00:00").result() is None
+    cron, good, zone = app.list_schedules()
+    assert ("15W" in cron.error, good.error, "Mars/Olympus" in zone.error) == (True, None, True)
+
+
+def test_a_workflows_calls_on_schedules_are_not_repeated_by_a_replay(app, db, crash_once):
+    job = app.workflow(name="job")(lambda scheduled_time, context: context)
+    seen = []
+
+    @app.workflow
+    def manage():
+        app.create_schedule("s", job, "@yearly")
+        app.update_schedule("s", context=7)
+        app.pause_schedule("s")
+        seen.append((app.list_schedules(), app.trigger_schedule("s")))
+        app.resume_schedule("s")
+        app.backfill_schedule("s", utc("2020-02-01"), utc("2020-03-01"))
+        app.delete_schedule("s")
+        crash_once()
+
+    with app:
+        handle = manage.start()
+        handle.result()
+        ([schedule], run_id), replayed = seen
+        assert replayed == ([schedule], run_id)
+        assert (schedule.status, app.retrieve_workflow(run_id).result()) == ("PAUSED", 7)
+    assert len(recorded_steps(db, handle)) == 8
