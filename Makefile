@@ -2,12 +2,14 @@
 
 UV := $(or $(shell command -v uv),.tools/uv/bin/uv)
 # Inexact, so that one target never removes packages that another is using.
-SYNC := $(UV) sync --quiet --frozen --inexact
+SYNC := $(UV) sync --quiet --frozen --inexact --compile-bytecode
 BIN := .venv/bin
 # Tests mostly wait, so more workers than cores still pays.
 TEST_WORKERS ?= 4
 
 export UV_PROJECT_ENVIRONMENT := .venv
+# Tests start many Python processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(PATH):$(CURDIR)/.tools/postgres/bin
 
 .PHONY: test lint demo bench revision environment postgres
