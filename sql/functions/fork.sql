@@ -115,10 +115,11 @@ create or replace function dbos.fork_workflows(
 returns table (workflow_id text, outcome text, fork_id text)
 language plpgsql as $$
 declare
+    v_locked text[];
     v_given record;
 begin
-    perform dbos._lock_workflows(workflow_ids);
-    for v_given in select given.* from dbos._rows_of(workflow_ids) as given loop
+    v_locked := dbos._lock_workflows(workflow_ids);
+    for v_given in select given.* from dbos._rows_of(workflow_ids, v_locked) as given loop
         workflow_id := v_given.id;
         outcome := 'not_found';
         fork_id := null;

@@ -2,14 +2,14 @@
 -- A plural gives a row for each id. A singular gives the same word, and raises DB002 for
 -- `not_found`.
 
--- The ids with, if asked, those of their descendants.
-create or replace function dbos._family(p_ids text[], p_children boolean)
+-- The ids with those of their descendants.
+create or replace function dbos._family(p_ids text[])
 returns text[]
 language plpgsql as $$
 begin
     return array(
         with recursive family (id) as (
-            select given.id from unnest(dbos._required('workflow_ids', p_ids)) as given (id)
+            select given.id from unnest(p_ids) as given (id)
             union
             select child.id
             from family
@@ -18,10 +18,62 @@ begin
                 where workflow.parent_workflow_id = family.id
                 offset 0
             ) as child (id)
-            where p_children
         )
         select family.id from family
     );
+end;
+$$;
+
+create or replace function dbos._lock_in_order(p_ids text[])
+returns text[]
+language plpgsql as $$
+begin
+    return array(
+        select workflow.workflow_uuid from dbos.workflow_status as workflow
+        where workflow.workflow_uuid = any(p_ids)
+        order by workflow.workflow_uuid
+        for no key update
+    );
+end;
+$$;
+
+-- A parent may start more children before we have its lock. Waiting for those would break the
+-- order, so if one is busy everything is let go and locked again.
+create or replace function dbos._lock_families(p_ids text[])
+returns text[]
+language plpgsql as $$
+declare
+    v_family text[];
+    v_locked text[];
+    v_newcomers text[];
+    v_is_busy boolean;
+begin
+    loop
+        v_family := dbos._family(p_ids);
+        v_is_busy := false;
+        begin
+            v_locked := dbos._lock_in_order(v_family);
+            loop
+                v_newcomers :=
+                    array(select unnest(dbos._family(v_locked)) except select unnest(v_locked));
+                if cardinality(v_newcomers) = 0 then
+                    return v_locked;
+                end if;
+
+                v_is_busy := true;
+                v_locked := v_locked || array(
+                    select workflow.workflow_uuid from dbos.workflow_status as workflow
+                    where workflow.workflow_uuid = any(v_newcomers)
+                    for no key update nowait
+                );
+            end loop;
+        exception when lock_not_available then
+            -- The caller's lock_timeout has the same code.
+            if not v_is_busy then
+                raise;
+            end if;
+        end;
+    end loop;
 end;
 $$;
 
@@ -29,26 +81,12 @@ $$;
 create or replace function dbos._lock_workflows(p_ids text[], p_children boolean default false)
 returns text[]
 language plpgsql as $$
-declare
-    v_family text[] := dbos._family(p_ids, p_children);
-    v_locked text[];
-    v_size integer;
 begin
-    loop
-        v_locked := array(
-            select workflow.workflow_uuid from dbos.workflow_status as workflow
-            where workflow.workflow_uuid = any(v_family)
-            order by workflow.workflow_uuid
-            for no key update
-        );
-        exit when p_children is not true;
-
-        -- A parent may have started more children before we had its lock.
-        v_size := cardinality(v_family);
-        v_family := dbos._family(v_family, true);
-        exit when cardinality(v_family) = v_size;
-    end loop;
-    return v_locked;
+    perform dbos._required('workflow_ids', p_ids);
+    if p_children then
+        return dbos._lock_families(p_ids);
+    end if;
+    return dbos._lock_in_order(p_ids);
 end;
 $$;
 
@@ -71,16 +109,18 @@ begin
 end;
 $$;
 
--- Each distinct id, in the order given, with its row or a null one.
-create or replace function dbos._rows_of(p_ids text[])
+-- Each distinct id, in the order given, with its row. That is null unless it is locked, so a
+-- workflow that was created while the caller waited for its locks is not found.
+create or replace function dbos._rows_of(p_ids text[], p_locked text[])
 returns table (id text, found_row dbos.workflow_status)
 language sql stable as $$
-    select given.id, (
+    select given.id, case when max(given.position) > cardinality(p_ids) then (
         select workflow from dbos.workflow_status as workflow
         where workflow.workflow_uuid = given.id
-    )
-    from unnest(p_ids) with ordinality as given (id, position)
+    ) end
+    from unnest(p_ids || p_locked) with ordinality as given (id, position)
     group by given.id
+    having min(given.position) <= cardinality(p_ids)
     order by min(given.position);
 $$;
 
@@ -109,7 +149,7 @@ begin
         when dbos._has_ended((given.found_row).status) then 'already_finished'
         else 'cancelled'
     end
-    from dbos._rows_of(workflow_ids || v_locked) as given;
+    from dbos._rows_of(workflow_ids || v_locked, v_locked) as given;
 
     perform dbos._halt(
         array(
@@ -194,11 +234,12 @@ create or replace function dbos.resume_workflows(
 returns table (workflow_id text, outcome text)
 language plpgsql as $$
 declare
+    v_locked text[];
     v_given record;
     v_row dbos.workflow_status;
 begin
-    perform dbos._lock_workflows(workflow_ids);
-    for v_given in select given.* from dbos._rows_of(workflow_ids) as given loop
+    v_locked := dbos._lock_workflows(workflow_ids);
+    for v_given in select given.* from dbos._rows_of(workflow_ids, v_locked) as given loop
         workflow_id := v_given.id;
         v_row := v_given.found_row;
         outcome := case
@@ -257,7 +298,7 @@ begin
     select
         given.id,
         case when (given.found_row).workflow_uuid is null then 'not_found' else 'deleted' end
-    from dbos._rows_of(workflow_ids || v_locked) as given;
+    from dbos._rows_of(workflow_ids || v_locked, v_locked) as given;
 
     perform dbos._erase(v_locked);
 end;

@@ -73,11 +73,12 @@ returns table (workflow_id text, outcome text)
 language plpgsql as $$
 declare
     v_from constant integer := dbos._checked_step(start_step);
+    v_locked text[];
     v_given record;
     v_row dbos.workflow_status;
 begin
-    perform dbos._lock_workflows(workflow_ids);
-    for v_given in select given.* from dbos._rows_of(workflow_ids) as given loop
+    v_locked := dbos._lock_workflows(workflow_ids);
+    for v_given in select given.* from dbos._rows_of(workflow_ids, v_locked) as given loop
         workflow_id := v_given.id;
         v_row := v_given.found_row;
         outcome := case
@@ -150,21 +151,21 @@ end;
 $$;
 
 -- Forgets the failed step and what the body did about it. Steps that ran beside it and succeeded
--- are kept. Gives the workflows whose errors those steps had recorded.
+-- are kept. Gives the children whose errors those steps had recorded, and no other workflow.
 create or replace function dbos._undo_failure(p_id text)
 returns text[]
 language plpgsql as $$
 declare
     v_failure record;
     v_failed_steps integer[];
-    v_children text[];
+    v_awaited text[];
 begin
     select failure.* into v_failure from dbos._failure_of(p_id) as failure;
 
     select
         array_agg(step.function_id),
         array_agg(step.child_workflow_id) filter (where step.child_workflow_id is not null)
-    into v_failed_steps, v_children
+    into v_failed_steps, v_awaited
     from dbos.operation_outputs as step
     where step.workflow_uuid = p_id and step.error is not null
         and step.function_id >= v_failure.step_id and step.function_id < v_failure.aftermath;
@@ -173,17 +174,33 @@ begin
     v_failed_steps := v_failed_steps || array(
         select step.function_id from dbos.operation_outputs as step
         where step.workflow_uuid = p_id and step.function_name = 'DBOS.sleep'
-            and step.function_id = v_failure.step_id + 1 and v_children is not null
+            and step.function_id = v_failure.step_id + 1 and v_awaited is not null
     );
+
+    update dbos.workflow_status as workflow
+    set aftermath_child_ids = workflow.aftermath_child_ids || started.ids
+    from (
+        select array_agg(step.child_workflow_id) from dbos.operation_outputs as step
+        where step.workflow_uuid = p_id and step.function_id >= v_failure.aftermath
+            and step.kind = 'child'
+    ) as started (ids)
+    where workflow.workflow_uuid = p_id and started.ids is not null;
+
     perform dbos._forget_steps(p_id, v_failure.aftermath, v_failed_steps);
 
     update dbos.notifications as sent set consumed = false, consumed_by_function_id = null
     where sent.destination_uuid = p_id and sent.consumed_by_function_id >= v_failure.aftermath;
-    return v_children;
+
+    return array(
+        select workflow.workflow_uuid from dbos.workflow_status as workflow
+        where workflow.workflow_uuid = any(v_awaited)
+            and workflow.parent_workflow_id is not distinct from p_id
+    );
 end;
 $$;
 
 -- Retries the failed children that were awaited at a workflow's failure, and theirs in turn.
+-- The caller has locked the whole family.
 create or replace function dbos._retry_children(p_ids text[], p_version text)
 returns void
 language plpgsql as $$
@@ -197,8 +214,6 @@ begin
             select workflow.* from dbos.workflow_status as workflow
             where workflow.workflow_uuid = any(p_ids)
                 and workflow.status is not distinct from 'ERROR'
-            order by workflow.workflow_uuid
-            for no key update
         loop
             v_next := v_next || dbos._undo_failure(v_row.workflow_uuid);
             perform dbos._requeue(dbos._placed(v_row, null, null, p_version));
@@ -217,12 +232,13 @@ create or replace function dbos.retry_workflows(
 returns table (workflow_id text, outcome text)
 language plpgsql as $$
 declare
+    v_locked text[];
     v_given record;
     v_row dbos.workflow_status;
     v_children text[];
 begin
-    perform dbos._lock_workflows(workflow_ids, true);
-    for v_given in select given.* from dbos._rows_of(workflow_ids) as given loop
+    v_locked := dbos._lock_workflows(workflow_ids, true);
+    for v_given in select given.* from dbos._rows_of(workflow_ids, v_locked) as given loop
         workflow_id := v_given.id;
         v_row := v_given.found_row;
         outcome := case

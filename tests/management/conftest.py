@@ -1,0 +1,1 @@
+from tests.sql.conftest import other, worker  # noqa: F401

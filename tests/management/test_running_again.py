@@ -1,0 +1,225 @@
+"""Retry, rewind and fork, with a real worker."""
+
+import asyncio
+import threading
+from collections import Counter, defaultdict
+
+import pytest
+
+import dbos_pg as dbos
+from dbos_pg.worker.blame import REMEMBERED_FAILURES
+from tests.sql.engine import contents
+from tests.support import wait_until
+from tests.workflows.helpers import wait_for_status, wait_until_async
+
+
+class Service:
+    """Notes the key of each request, and fails those that are `broken`."""
+
+    def __init__(self):
+        self.keys, self.broken = defaultdict(list), set()
+        self.step = dbos.step(name="request")(lambda what: self.request(what))
+
+    def request(self, what):
+        self.keys[what].append(dbos.idempotency_key())
+        if what in self.broken:
+            raise ValueError(what)
+        return what
+
+    @property
+    def counts(self):
+        return {what: len(keys) for what, keys in self.keys.items()}
+
+
+@pytest.fixture
+def service():
+    return Service()
+
+
+@pytest.fixture
+def child(app, service):
+    @app.workflow
+    def child(what):
+        return service.step(what)
+
+    return child
+
+
+@pytest.fixture
+def retried(app, service):
+    """Runs a workflow until it fails, mends the service, and gives the result of a retry."""
+
+    def retried(workflow, *broken):
+        service.broken = set(broken)
+        app.launch()
+        handle = workflow.options(workflow_id="w").start()
+        wait_for_status(handle, "ERROR")
+        service.broken = set()
+        assert app.retry_workflow("w") == "retried"
+        return handle.result()
+
+    return retried
+
+
+def test_retry_follows_a_wrapped_error_and_keys_last_until_a_fork(app, service, retried):
+    @app.workflow
+    def order():
+        service.step("reserve")
+        with pytest.raises(ValueError, match="optional"):
+            service.step("optional")
+        try:
+            return service.step("charge")
+        except ValueError as error:
+            service.step("apologise")
+            raise RuntimeError("no sale") from error
+
+    assert retried(order, "optional", "charge") == "charge"
+    assert service.counts == {"reserve": 1, "optional": 1, "charge": 2, "apologise": 1}
+    assert len(app.list_workflow_steps("w")) == 3
+
+    app.rewind_workflow("w", 2)
+    app.retrieve_workflow("w").result()
+    app.retrieve_workflow(app.fork_workflow("w", 2)).result()
+    assert list(Counter(service.keys["charge"]).values()) == [3, 1]
+
+
+def test_a_step_after_a_retry_does_not_get_the_key_of_a_compensation(app, service, retried):
+    @dbos.step
+    def refund():
+        service.request("refund")
+
+    @app.workflow
+    def order():
+        try:
+            service.step("charge")
+        except ValueError:
+            refund()
+            raise
+        service.step("pay out")
+
+    retried(order, "charge")
+    assert service.keys["pay out"] != service.keys["refund"]
+
+
+def test_a_child_after_a_retry_is_not_taken_for_a_compensation(app, service, child, retried):
+    @app.workflow
+    def order():
+        try:
+            service.step("charge")
+        except ValueError:
+            child("apologise")
+            raise
+        return child("ship")
+
+    assert retried(order, "charge") == "ship"
+
+
+def test_retry_keeps_a_gather_sibling_that_succeeded(app, service, retried):
+    @dbos.step
+    async def request(what):
+        return service.request(what)
+
+    @dbos.step
+    async def request_last(what):
+        await wait_until_async(lambda: len(app.list_workflow_steps("w")) == 1)
+        return service.request(what)
+
+    @app.workflow
+    async def order():
+        return await asyncio.gather(request_last("charge"), request("reserve"))
+
+    assert retried(order, "charge") == ["charge", "reserve"]
+    assert service.counts == {"charge": 2, "reserve": 1}
+
+
+def test_retry_takes_along_every_failed_child_of_a_join(app, service, child, retried):
+    parcels = list(range(REMEMBERED_FAILURES + 2))
+
+    @app.workflow
+    def ship():
+        return dbos.join_workflows(child.start_many((parcel,) for parcel in parcels))
+
+    @app.workflow
+    def order():
+        child("charge")
+        return ship()
+
+    assert retried(order, *parcels[1:]) == parcels
+    assert service.counts == dict.fromkeys(parcels, 2) | {"charge": 1, 0: 1}
+
+
+def test_fork_and_rewind_replay_what_children_gave(app, service, child):
+    @app.workflow
+    def order():
+        with pytest.raises(ValueError, match="charge"):
+            child("charge")
+        return child("ship")
+
+    service.broken = {"charge"}
+    app.launch()
+    handle = order.options(workflow_id="w").start()
+    handle.result()
+    service.broken = set()
+
+    for start_step in (3, 4):
+        assert app.retrieve_workflow(app.fork_workflow("w", start_step)).result() == "ship"
+    for start_step in (4, 1, 0):
+        app.rewind_workflow("w", start_step)
+        assert handle.result() == "ship"
+    assert service.counts == {"charge": 1, "ship": 1}
+
+
+def test_management_in_a_workflow_is_recorded(app, child, db):
+    answers = []
+
+    @app.workflow
+    def operator():
+        with pytest.raises(dbos.InvalidArgument, match="not in ERROR"):
+            app.retry_workflow("w")
+        answers.append(
+            [
+                app.list_workflows(name=child_name, with_payloads=True),
+                app.list_workflow_steps("w"),
+                app.set_workflow_delay("w", 7200),
+                app.set_workflow_version("w", None),
+                app.update_workflow_attributes("w", {"seen": True}),
+                app.cancel_workflows(["w"]),
+                app.rewind_workflows(["w"], version="next"),
+                app.resume_workflow("w"),
+                app.fork_workflow("w", version="next"),
+                app.delete_workflows(["w", "nobody"]),
+                app.recover_workflows(["gone"]),
+                app.set_retention(None),
+            ]
+        )
+
+    app.queue("jobs")
+    app.launch()
+    child_name = child.options(workflow_id="w", queue="jobs", delay=3600).start(1).status().name
+    handle = operator.start()
+    handle.result()
+    app.rewind_workflow(handle.workflow_id, 100)
+    handle.result()
+
+    first, replayed = answers
+    assert first == replayed
+    assert [row.workflow_id for row in app.list_workflows(name=child_name)] == [first[8]]
+
+    app.set_retention(0)
+    wait_until(lambda: not app.list_workflows(status="success"))
+
+
+def test_a_workflow_that_deletes_itself_leaves_nothing(app, db):
+    has_stopped = threading.Event()
+
+    @app.workflow
+    def vanish():
+        try:
+            app.delete_workflow(dbos.workflow_id())
+        finally:
+            has_stopped.set()
+
+    app.launch()
+    vanish.options(workflow_id="ghost").start()
+    wait_until(has_stopped.is_set)
+    assert [row for (row,) in contents(db) if "ghost" in row] == []
