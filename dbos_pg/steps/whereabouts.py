@@ -37,7 +37,11 @@ def idempotency_key() -> str:
     here = place.get()
     if here is None:
         return str(uuid.uuid4())
-    position = step_id() if isinstance(here, StepAttempt) else f"before {here.run.next_step_id}"
+    if isinstance(here, StepAttempt):
+        # After a retry or a patch, another step may have the same id.
+        position = f"{here.status.step_id} {here.name!r}"
+    else:
+        position = f"before {here.run.next_step_id}"
     return str(uuid.uuid5(_KEY_NAMESPACE, f"{position}:{here.run.workflow_id}"))
 
 

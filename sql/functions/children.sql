@@ -1,14 +1,39 @@
 -- Starting and awaiting workflows from a workflow.
 
 -- Hashed where it would pass the limit, so that a chain of children can go on for ever.
-create or replace function dbos._child_id(p_parent_id text, p_step_id integer)
+create or replace function dbos._child_id(p_parent_id text, p_suffix text)
 returns text
 language sql stable as $$
     select case
-        when octet_length(p_parent_id || '-' || p_step_id) <= 1024
-            then p_parent_id || '-' || p_step_id
-        else encode(sha256(convert_to(p_parent_id || '-' || p_step_id, 'UTF8')), 'hex')
+        when octet_length(p_parent_id || '-' || p_suffix) <= 1024
+            then p_parent_id || '-' || p_suffix
+        else encode(sha256(convert_to(p_parent_id || '-' || p_suffix, 'UTF8')), 'hex')
     end;
+$$;
+
+-- After a retry, a step's default id may be that of a child which compensated for the failure.
+-- The same start joins it, and any other gets an id of its own.
+create or replace function dbos._id_after_retry(
+    p_id text, p_aftermath_ids text[], p_child dbos.workflow_status, p_input text
+)
+returns text
+language plpgsql stable as $$
+begin
+    while p_id = any(p_aftermath_ids) and exists (
+        select from dbos.workflow_status as workflow
+        where workflow.workflow_uuid = p_id and (
+            dbos._workflow_key(workflow.name, workflow.class_name, workflow.config_name)
+                <> dbos._workflow_key(p_child.name, p_child.class_name, p_child.config_name)
+            or p_input is distinct from (
+                select stored.inputs from dbos.workflow_input as stored
+                where stored.workflow_uuid = p_id
+            )
+        )
+    ) loop
+        p_id := dbos._child_id(p_id, 'retried');
+    end loop;
+    return p_id;
+end;
 $$;
 
 -- Starts a child for each input of the request, and records each at its own step.
@@ -55,8 +80,15 @@ begin
         p_request, '$.inputs[$first to last]', jsonb_build_object('first', cardinality(v_ids))
     ));
     v_ids := v_ids || dbos._start(v_child, p_request, array(
-        select dbos._child_id(p_id, step.id)
-        from generate_series(p_step_id + cardinality(v_ids), v_last_step_id) as step (id)
+        select case
+            when v_parent.aftermath_child_ids is null then child.id
+            else dbos._id_after_retry(child.id, v_parent.aftermath_child_ids, v_child, given.input)
+        end
+        from jsonb_array_elements_text(p_request -> 'inputs')
+            with ordinality as given (input, position)
+        cross join lateral (
+            select dbos._child_id(p_id, (p_step_id + cardinality(v_ids) + given.position - 1)::text)
+        ) as child (id)
     ));
 
     insert into dbos.operation_outputs (

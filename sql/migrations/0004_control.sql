@@ -37,6 +37,10 @@ comment on column dbos.workflow_output.failed_step_id is 'The step whose error e
 comment on column dbos.workflow_output.aftermath_step_id is
 'The first step that was called after the body had been given that error.';
 
+alter table dbos.workflow_status add column aftermath_child_ids text[];
+comment on column dbos.workflow_status.aftermath_child_ids is
+'Children that were started about a failure which has since been retried.';
+
 alter table dbos.workflow_schedules
 add column workflow_config_name text,
 add column partition_key text,
