@@ -4,9 +4,10 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from dbos_pg.core.arguments import require_count, require_text
+from dbos_pg.core.arguments import require_count, require_text, storable
 from dbos_pg.errors import InvalidArgument
 from dbos_pg.payloads import Arguments, Hint
+from dbos_pg.payloads.schemas import arguments_schema, result_schema
 
 # The name, the class name and the config name.
 Key: TypeAlias = tuple[str, str | None, str | None]
@@ -41,6 +42,9 @@ class Definition:
             **dict(zip(("name", "class_name", "config_name"), self.key, strict=True)),
             "is_async": self.is_async,
             "max_recovery_attempts": self.max_recovery_attempts,
+            "description": storable(inspect.getdoc(self.function) or "") or None,
+            "arguments_schema": arguments_schema(self.function),
+            "result_schema": result_schema(self.returns),
         }
 
 

@@ -23,7 +23,9 @@ end;
 $$;
 
 -- Records the workflows that an application serves, and gives them checked and keyed.
-create or replace function dbos._register_workflow_types(p_application text, p_workflows jsonb)
+create or replace function dbos._register_workflow_types(
+    p_application text, p_workflows jsonb, p_is_latest boolean
+)
 returns table (key text, is_async boolean, max_recovery_attempts integer)
 language plpgsql as $$
 declare
@@ -38,18 +40,27 @@ begin
         select given.*
         from jsonb_to_recordset(p_workflows) as given (
             name text, class_name text, config_name text, is_async boolean,
-            max_recovery_attempts integer
+            max_recovery_attempts integer, description text, arguments_schema text,
+            result_schema text
         )
         order by given.name, given.class_name, given.config_name
     loop
-        insert into dbos.workflow_types (name, class_name, config_name, application_name)
+        insert into dbos.workflow_types (
+            name, class_name, config_name, application_name,
+            description, arguments_schema, result_schema
+        )
         values (
             dbos._required_name('workflow name', v_type.name),
             coalesce(dbos._checked_label('class_name', v_type.class_name), ''),
             coalesce(dbos._checked_label('config_name', v_type.config_name), ''),
-            p_application
+            p_application,
+            v_type.description, v_type.arguments_schema, v_type.result_schema
         )
-        on conflict do nothing;
+        on conflict (name, class_name, config_name, application_name) do update
+        set description = excluded.description,
+            arguments_schema = excluded.arguments_schema,
+            result_schema = excluded.result_schema
+        where p_is_latest;
 
         key := dbos._workflow_key(v_type.name, v_type.class_name, v_type.config_name);
         if key = v_previous_key then
@@ -116,7 +127,9 @@ begin
         clock_timestamp(), lease, clock_timestamp(),
         -- The workers that this one relieves may leave before they have fired what is due.
         coalesce(dbos._present_since(application), dbos._now_ms())
-    from dbos._register_workflow_types(application, workflows) as served
+    from dbos._register_workflow_types(
+        application, workflows, v_version = dbos._latest_version(application)
+    ) as served
     on conflict do nothing;
 
     -- The id of a worker that was judged dead cannot be revived.

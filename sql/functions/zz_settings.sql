@@ -12,6 +12,8 @@ begin
         from pg_catalog.pg_proc as routine
         inner join pg_catalog.pg_language as lang on routine.prolang = lang.oid
         where routine.pronamespace = 'dbos'::regnamespace
+            -- Just written, so not a function that a user keeps in the schema.
+            and age(routine.xmin) <= 0
             and routine.prokind = 'f'
             and lang.lanname = 'plpgsql'
             and routine.proname !~ '^_'

@@ -1,0 +1,31 @@
+"""JSON Schemas of a workflow's arguments and result, for callers in other languages."""
+
+import json
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from dbos_pg.payloads.hints import Hint
+
+
+def arguments_schema(function: Callable[..., Any]) -> str | None:
+    return _schema(lambda: function)
+
+
+def result_schema(returns: Hint) -> str | None:
+    def resolved() -> Any:
+        returns.resolve()
+        return returns.type
+
+    return _schema(resolved)
+
+
+def _schema(subject: Callable[[], Any]) -> str | None:
+    """None where the hints have no schema: a workflow with such hints may still run."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return json.dumps(TypeAdapter(subject()).json_schema(), allow_nan=False)
+    except Exception:
+        return None

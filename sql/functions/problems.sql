@@ -1,0 +1,131 @@
+-- The parts of the view dbos.problems.
+
+-- One of each kind of unowned row that a dbos_pg worker should be running by now, with how many
+-- there are.
+create or replace function dbos._waiting_groups()
+returns table (sample_id text, size bigint)
+language sql as $$
+    select min(workflow.workflow_uuid collate "C") collate "default", count(*)
+    from dbos.workflow_status as workflow
+    where workflow.status in ('ENQUEUED', 'PENDING')
+        and (
+            workflow.status = 'ENQUEUED'
+            or workflow.owner_xid is null and workflow.executor_id is null
+            and coalesce(workflow.wake_at, 0) <= (select dbos._now_ms())
+        )
+    group by
+        workflow.status, workflow.queue_name, workflow.name, workflow.class_name,
+        workflow.config_name, workflow.application_name, workflow.application_version,
+        workflow.queue_partition_key is null;
+$$;
+
+-- True for an application that has launched here, but never with a dbos_pg worker.
+create or replace function dbos._is_official(p_application text)
+returns boolean
+language sql stable as $$
+    select
+        exists (
+            select from dbos.application_versions as known
+            where known.application_name = p_application
+        )
+        and not exists (
+            select from dbos.workflow_types as known where known.application_name = p_application
+        );
+$$;
+
+create or replace function dbos._workflow_problems()
+returns table (problem text, subject text, workflows bigint, detail text, hint text)
+language sql set jit = off as $$
+    select why.reason, grouped.sample_id, grouped.size, why.detail, why.hint
+    from dbos._waiting_groups() as grouped
+    inner join dbos.workflow_status as workflow on grouped.sample_id = workflow.workflow_uuid
+    cross join lateral dbos._explain_routing(workflow) as why
+    where not (why.reason like 'no_worker%' and dbos._is_official(workflow.application_name))
+    union all
+    select why.reason, grouped.sample_id, grouped.size, why.detail, why.hint
+    from (
+        select min(owned.workflow_uuid), count(*)
+        from dbos.workflow_status as owned
+        where owned.status = 'PENDING' and owned.executor_id is not null
+        group by
+            owned.application_name, owned.executor_id, substring(owned.owner_xid from '^[^:]*:')
+        having not dbos._is_official(owned.application_name)
+    ) as grouped (sample_id, size)
+    inner join dbos.workflow_status as workflow on grouped.sample_id = workflow.workflow_uuid
+    cross join lateral dbos._explain_owner(workflow) as why
+    where why.reason <> 'running'
+    union all
+    select why.reason, grouped.sample_id, grouped.size, why.detail, why.hint
+    from (
+        select min(parked.workflow_uuid), count(*)
+        from dbos.workflow_status as parked
+        where parked.status = 'MAX_RECOVERY_ATTEMPTS_EXCEEDED'
+        group by parked.application_name, parked.name, parked.end_reason
+    ) as grouped (sample_id, size)
+    inner join dbos.workflow_status as workflow on grouped.sample_id = workflow.workflow_uuid
+    cross join lateral dbos._explain_end(workflow) as why;
+$$;
+
+-- Queues and partitions where every slot is held by a workflow that waits for one behind it.
+create or replace function dbos._slot_problems()
+returns table (problem text, subject text, workflows bigint, detail text, hint text)
+language sql set jit = off as $$
+    select 'parent_holds_slot', min(held.id), count(*), min(why.detail), min(why.hint)
+    from dbos.queues as queue
+    cross join lateral (
+        select holder.workflow_uuid, holder, holder.queue_partition_key
+        from dbos._holders(queue.name, null) as holder
+    ) as held (id, holder, partition_key)
+    left join lateral (
+        select found.detail, found.hint
+        from dbos._explain_slot_deadlock(held.holder) as found
+        where exists (
+            select from dbos.waits as wait
+            where wait.workflow_uuid = held.id and wait.kind = 'outcome'
+        )
+        limit 1
+    ) as why on true
+    where num_nonnulls(queue.concurrency, queue.partition_concurrency) > 0
+    group by
+        queue.name, case when queue.partition_concurrency is not null then held.partition_key end
+    having bool_and(why.detail is not null);
+$$;
+
+-- Vacuum cannot remove what an old transaction might still see, so every queue slows down.
+-- Another role's start times are hidden from most, which leaves the age in transactions.
+create or replace function dbos._vacuum_problems()
+returns table (problem text, subject text, workflows bigint, detail text, hint text)
+language sql as $$
+    select
+        'old_transaction', backend.pid::text, null::bigint,
+        concat(
+            format('A transaction of role %L', backend.usename),
+            ' (' || nullif(backend.application_name, '') || ')',
+            ', open since ' || dbos._say_time(dbos._to_instant(backend.xact_start)) || ',',
+            ' holds back vacuum.'
+        ),
+        format('select pg_terminate_backend(%s);', backend.pid)
+    from pg_catalog.pg_stat_activity as backend
+    where backend.pid <> pg_backend_pid()
+        and backend.usename is not null
+        and (backend.backend_xid is not null or backend.backend_xmin is not null)
+        and (backend.datname = current_database() or backend.backend_xid is not null)
+        and (
+            dbos._to_instant(backend.xact_start) < dbos._now_ms() - 300000
+            or greatest(age(backend.backend_xid), age(backend.backend_xmin)) > 1000000
+        )
+    union all
+    select
+        'old_transaction', prepared.gid, null,
+        format('Prepared transaction %L holds back vacuum.', prepared.gid),
+        format('rollback prepared %L;', prepared.gid)
+    from pg_catalog.pg_prepared_xacts as prepared
+    where dbos._to_instant(prepared.prepared) < dbos._now_ms() - 300000
+    union all
+    select
+        'old_replication_slot', slot.slot_name::text, null,
+        format('Replication slot %L holds back vacuum.', slot.slot_name),
+        format('select pg_drop_replication_slot(%L);', slot.slot_name)
+    from pg_catalog.pg_replication_slots as slot
+    where age(slot.xmin) > 1000000;
+$$;

@@ -1,0 +1,21 @@
+create or replace view dbos.catalog as
+select
+    known.name,
+    nullif(known.class_name, '') as class_name,
+    nullif(known.config_name, '') as config_name,
+    known.application_name as application,
+    known.description,
+    dbos._to_jsonb(known.arguments_schema) as arguments_schema,
+    dbos._to_jsonb(known.result_schema) as result_schema,
+    (
+        select count(*)
+        from dbos.worker_leases as worker
+        where
+            worker.application_name = known.application_name
+            and dbos._workflow_key(known.name, known.class_name, known.config_name)
+            = any(worker.sync_workflows || worker.async_workflows)
+            and dbos._is_alive(worker)
+    ) as live_workers
+from dbos.workflow_types as known;
+comment on view dbos.catalog is
+'What can be enqueued: each workflow that a worker has registered, with its JSON Schemas.';

@@ -1,0 +1,35 @@
+create or replace view dbos.problems as
+select
+    found.problem,
+    found.subject,
+    found.workflows,
+    found.detail,
+    found.hint
+from dbos._workflow_problems() as found
+union all
+select
+    found.problem,
+    found.subject,
+    found.workflows,
+    found.detail,
+    found.hint
+from dbos._slot_problems() as found
+union all
+select
+    'schedule_error' as problem,
+    stored.schedule_name as subject,
+    null as workflows,
+    'The schedule cannot fire: ' || stored.error as detail,
+    dbos._call_hint('update_schedule', stored.schedule_name, ', ...') as hint
+from dbos.workflow_schedules as stored
+where stored.error is not null and stored.status = 'ACTIVE'
+union all
+select
+    found.problem,
+    found.subject,
+    found.workflows,
+    found.detail,
+    found.hint
+from dbos._vacuum_problems() as found;
+comment on view dbos.problems is
+'All that needs a person. Workflows with one problem share a row, whose subject is one of them.';
