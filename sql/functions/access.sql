@@ -7,6 +7,26 @@ language sql immutable as $$
     select array['producer', 'reader', 'operator', 'worker'];
 $$;
 
+-- A grant on a level's badge records that a role has the level, and is dumped with the schema.
+create or replace function dbos._badge(p_level text)
+returns text
+language sql immutable as $$
+    select 'dbos._' || p_level || '_badge()';
+$$;
+
+do $$
+declare
+    v_level text;
+begin
+    foreach v_level in array dbos._access_levels() loop
+        execute format(
+            'create or replace function %s returns void language sql as %L',
+            dbos._badge(v_level), ''
+        );
+    end loop;
+end;
+$$;
+
 -- The levels that may call a public function. One that is not listed is for workers only.
 create or replace function dbos._levels_for(p_function text)
 returns text[]
@@ -29,13 +49,13 @@ language sql immutable as $$
     end;
 $$;
 
+-- Not those that a user keeps in the schema. Each install writes dbos._own_signatures().
 create or replace function dbos._public_routines()
 returns setof pg_catalog.pg_proc
 language sql stable as $$
     select routine.*
-    from pg_catalog.pg_proc as routine
-    where routine.pronamespace = 'dbos'::regnamespace
-        and (routine.proname !~ '^_' or routine.prorettype = 'trigger'::regtype);
+    from unnest(dbos._own_signatures()) as own (signature)
+    inner join pg_catalog.pg_proc as routine on routine.oid = to_regprocedure(own.signature);
 $$;
 
 -- Raises: 22023.
@@ -67,6 +87,7 @@ declare
     v_routine regprocedure;
 begin
     execute format('grant usage on schema dbos to %s', v_role);
+    execute format('grant execute on function %s to %s', dbos._badge(v_level), v_role);
     if v_level <> 'producer' then
         execute format('grant select on all tables in schema dbos to %s', v_role);
     end if;
@@ -87,13 +108,21 @@ returns void
 language plpgsql as $$
 declare
     v_role constant regrole := dbos._checked_role(role);
+    v_routine regprocedure;
 begin
     if v_role = (
         select own.nspowner from pg_catalog.pg_namespace as own where own.nspname = 'dbos'
     ) then
         perform dbos._refuse(format('role %L owns the schema', role));
     end if;
-    execute format('revoke all on all routines in schema dbos from %s', v_role);
+    for v_routine in
+        select routine.oid from dbos._public_routines() as routine
+        union all
+        select dbos._badge(known.level)::regprocedure::oid
+        from unnest(dbos._access_levels()) as known (level)
+    loop
+        execute format('revoke all on routine %s from %s', v_routine, v_role);
+    end loop;
     execute format('revoke all on all tables in schema dbos from %s', v_role);
     execute format('revoke all on schema dbos from %s', v_role);
 end;

@@ -68,7 +68,7 @@ begin
                 '%s runs %s at a time. The slots are held by %s.',
                 v_scope, v_limit, dbos._say_holders(v_queue.name, v_key)
             );
-            hint := dbos._raise_limit_hint(v_queue.name, reason, v_limit);
+            hint := dbos._raise_limit_hint(v_queue, reason, v_limit);
             return next;
         end if;
 
@@ -85,7 +85,7 @@ begin
                 '%s runs %s at a time on each worker, and every worker has that many: %s.',
                 v_scope, v_limit, dbos._say_holders(v_queue.name, v_key)
             );
-            hint := dbos._raise_limit_hint(v_queue.name, reason, v_limit);
+            hint := dbos._raise_limit_hint(v_queue, reason, v_limit);
             return next;
         end if;
 
@@ -96,22 +96,48 @@ begin
                 '%s starts %s in any %s, and has used them up.',
                 v_scope, v_limit, dbos._to_interval((dbos._rate(v_queue, v_key)).period_ms)
             );
-            hint := dbos._raise_limit_hint(v_queue.name, reason, v_limit);
+            hint := dbos._raise_limit_hint(v_queue, reason, v_limit);
             return next;
         end if;
     end loop;
 end;
 $$;
 
+-- Doubles a limit, or takes it up to a wider one, which it may not pass. A wider limit that it
+-- already equals is raised with it.
 create or replace function dbos._raise_limit_hint(
-    p_queue_name text, p_setting text, p_limit integer
+    p_queue dbos.queues, p_setting text, p_limit integer
 )
 returns text
-language sql immutable as $$
-    select dbos._call_hint(
-        'update_queue', p_queue_name,
-        format(', %s => %s', p_setting, least(p_limit * 2::bigint, 2147483647))
-    );
+language sql stable as $$
+    with wider as (
+        select known.setting, known.most
+        from (
+            values
+            ('concurrency', p_queue.concurrency, p_setting like '%_concurrency'),
+            (
+                'worker_concurrency', p_queue.worker_concurrency,
+                p_setting = 'partition_worker_concurrency'
+            ),
+            (
+                'partition_concurrency', p_queue.partition_concurrency,
+                p_setting = 'partition_worker_concurrency'
+            )
+        ) as known (setting, most, is_wider)
+        where known.is_wider
+    )
+    select dbos._call_hint('update_queue', p_queue.name, string_agg(
+        format(', %s => %s', raised.setting, least(
+            greatest(p_limit * 2::bigint, 1), 2147483647,
+            (select min(wider.most) from wider where wider.most > p_limit)
+        )),
+        ''
+    ))
+    from (
+        select p_setting
+        union all
+        select wider.setting from wider where wider.most <= p_limit
+    ) as raised (setting);
 $$;
 
 -- The workflows that one waits for, directly or through others, or with p_upwards that wait for it.
@@ -170,7 +196,7 @@ begin
                 case when v_is_child then p_row.workflow_uuid else v_other_id end
             ),
             dbos._raise_limit_hint(
-                v_queue.name,
+                v_queue,
                 concat(case when v_key is not null then 'partition_' end, 'concurrency'),
                 dbos._concurrency(v_queue, v_key)
             );

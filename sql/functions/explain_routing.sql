@@ -55,6 +55,15 @@ language sql as $$
         and dbos._is_alive(worker);
 $$;
 
+create or replace function dbos._shell_word(p_text text)
+returns text
+language sql immutable as $$
+    select case
+        when p_text ~ '^[A-Za-z0-9_.-]+$' then p_text
+        else $q$'$q$ || replace(p_text, $q$'$q$, $q$'"'"'$q$) || $q$'$q$
+    end;
+$$;
+
 create or replace function dbos._explain_workers(p_row dbos.workflow_status)
 returns table (reason text, detail text, hint text)
 language plpgsql as $$
@@ -85,7 +94,7 @@ begin
         return query select
             'no_worker_for_queue',
             format('No live worker for %s serves queue %L.', v_title, p_row.queue_name),
-            format('Start a worker with --queue %s', p_row.queue_name);
+            format('Start a worker with --queue=%s', dbos._shell_word(p_row.queue_name));
     elsif v_live.with_code > 0 then
         return query select
             'no_worker_for_version',

@@ -8,6 +8,7 @@ begin
         select routine.oid
         from pg_catalog.pg_proc as routine
         where routine.pronamespace = 'dbos'::regnamespace
+            and age(routine.xmin) <= 0
             and routine.proargnames = array['items', 'item', 'verdict', 'detail']
     loop
         execute format('alter function %s set lock_timeout = 25', v_function);

@@ -19,3 +19,14 @@ select
 from dbos.workflow_types as known;
 comment on view dbos.catalog is
 'What can be enqueued: each workflow that a worker has registered, with its JSON Schemas.';
+
+comment on column dbos.catalog.name is 'The workflow_name to give dbos.enqueue.';
+comment on column dbos.catalog.class_name is 'The class_name to give, if any.';
+comment on column dbos.catalog.config_name is 'The config_name to give, if any.';
+comment on column dbos.catalog.application is 'The application that registered it.';
+comment on column dbos.catalog.description is 'The docstring of the function.';
+comment on column dbos.catalog.arguments_schema is
+'JSON Schema of its arguments. Null if its type hints have none.';
+comment on column dbos.catalog.result_schema is
+'JSON Schema of its result. Null if its type hint has none.';
+comment on column dbos.catalog.live_workers is 'How many live workers have it, of any version.';

@@ -20,7 +20,7 @@ select
     stored.schedule_name as subject,
     null as workflows,
     'The schedule cannot fire: ' || stored.error as detail,
-    dbos._call_hint('update_schedule', stored.schedule_name, ', ...') as hint
+    dbos._call_hint('update_schedule', stored.schedule_name, ', cron => ''...''') as hint
 from dbos.workflow_schedules as stored
 where stored.error is not null and stored.status = 'ACTIVE'
 union all
@@ -33,3 +33,11 @@ select
 from dbos._vacuum_problems() as found;
 comment on view dbos.problems is
 'All that needs a person. Workflows with one problem share a row, whose subject is one of them.';
+
+comment on column dbos.problems.problem is
+'A stable word. For workflows, a reason of dbos.explain_workflow.';
+comment on column dbos.problems.subject is
+'A workflow id, schedule name, process id, prepared transaction or replication slot.';
+comment on column dbos.problems.workflows is 'How many workflows share the problem.';
+comment on column dbos.problems.detail is 'The problem in plain words.';
+comment on column dbos.problems.hint is 'What would help the subject. Fill in any ''...'' first.';

@@ -54,3 +54,27 @@ from dbos.queues as queue
 full join counted on queue.name = counted.name;
 comment on view dbos.queue_stats is
 'Unfinished workflows and limits, by queue. The row with no name counts those on no queue.';
+
+comment on column dbos.queue_stats.name is 'The queue. Null for workflows on no queue.';
+comment on column dbos.queue_stats.application is 'The application that owns it.';
+comment on column dbos.queue_stats.is_registered is 'False if only workflows name it.';
+comment on column dbos.queue_stats.is_paused is 'A paused queue takes workflows, but starts none.';
+comment on column dbos.queue_stats.enqueued is 'Workflows that wait to start.';
+comment on column dbos.queue_stats.delayed is 'Workflows whose time has not come.';
+comment on column dbos.queue_stats.running is 'Workflows that a worker holds.';
+comment on column dbos.queue_stats.suspended is
+'Started workflows that no worker holds. They keep their slots.';
+comment on column dbos.queue_stats.oldest_wait is 'The age of the oldest enqueued workflow.';
+comment on column dbos.queue_stats.concurrency is
+'The most that may be running or suspended. Null is no limit, here and below.';
+comment on column dbos.queue_stats.worker_concurrency is 'The most that one worker may run.';
+comment on column dbos.queue_stats.rate_limit is 'The most that may start in any rate_period.';
+comment on column dbos.queue_stats.rate_period is 'The window of rate_limit.';
+comment on column dbos.queue_stats.partition_concurrency is
+'As concurrency, for each partition key.';
+comment on column dbos.queue_stats.partition_worker_concurrency is
+'As worker_concurrency, for each partition key.';
+comment on column dbos.queue_stats.partition_rate_limit is 'As rate_limit, for each partition key.';
+comment on column dbos.queue_stats.partition_rate_period is 'The window of partition_rate_limit.';
+comment on column dbos.queue_stats.polling_interval is
+'How often workers look when nothing wakes them.';

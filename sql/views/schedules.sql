@@ -25,6 +25,25 @@ select
 from dbos.workflow_schedules as stored;
 comment on view dbos.schedules is 'One row a schedule: its next tick, or why it cannot fire.';
 
+comment on column dbos.schedules.name is 'Unique across applications.';
+comment on column dbos.schedules.workflow_name is 'The workflow that each tick enqueues.';
+comment on column dbos.schedules.cron is 'When it ticks.';
+comment on column dbos.schedules.timezone is 'The zone that cron is read in.';
+comment on column dbos.schedules.status is 'ACTIVE or PAUSED.';
+comment on column dbos.schedules.next_fire_at is
+'Its next tick. Null if paused, broken or not yet worked out.';
+comment on column dbos.schedules.last_fired_at is 'The last tick that it fired.';
+comment on column dbos.schedules.error is 'Why it cannot fire.';
+comment on column dbos.schedules.queue_name is 'The queue of its workflows.';
+comment on column dbos.schedules.partition_key is 'The partition of its workflows.';
+comment on column dbos.schedules.context is 'The second argument of its workflows.';
+comment on column dbos.schedules.automatic_backfill is
+'Whether ticks missed with no worker alive are fired later.';
+comment on column dbos.schedules.is_backfilling is 'Whether a backfill has ticks left to fire.';
+comment on column dbos.schedules.class_name is 'The class of the workflow, if it is a method.';
+comment on column dbos.schedules.config_name is 'The instance of the workflow, if it is a method.';
+comment on column dbos.schedules.application is 'The application that fires it.';
+
 create or replace function dbos.list_schedules(application text default null)
 returns setof dbos.schedules
 language sql stable as $$

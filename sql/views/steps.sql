@@ -15,6 +15,19 @@ select
 from dbos.operation_outputs as step;
 comment on view dbos.steps is 'One row a recorded step, with real timestamps and JSON payloads.';
 
+comment on column dbos.steps.workflow_id is 'The workflow that called it.';
+comment on column dbos.steps.step_id is 'Its place among the workflow''s durable calls, from 0.';
+comment on column dbos.steps.name is 'The name of the step function or built-in call.';
+comment on column dbos.steps.kind is 'One of step, transaction, child and builtin.';
+comment on column dbos.steps.started_at is 'When it began.';
+comment on column dbos.steps.completed_at is 'When it ended.';
+comment on column dbos.steps.duration is 'From started_at to completed_at.';
+comment on column dbos.steps.attempts is 'How many times it was tried.';
+comment on column dbos.steps.output is 'Its result. What is not JSON shows as a string.';
+comment on column dbos.steps.error is 'The name, message and data of its error, if it failed.';
+comment on column dbos.steps.child_id is 'The workflow that it started or waited for.';
+comment on column dbos.steps.serialization is 'The format of its stored payloads.';
+
 -- Raises: DB002.
 create or replace function dbos.list_workflow_steps(
     workflow_id text, with_payloads boolean default true

@@ -54,3 +54,42 @@ select
     workflow.serialization
 from dbos.workflow_status as workflow;
 comment on view dbos.workflows is 'One row a workflow, with real timestamps and JSON payloads.';
+
+comment on column dbos.workflows.workflow_id is
+'Unique. Starting the same id again starts nothing.';
+comment on column dbos.workflows.name is 'The name of the workflow function.';
+comment on column dbos.workflows.status is
+'ENQUEUED, DELAYED, PENDING, SUCCESS, ERROR, CANCELLED or MAX_RECOVERY_ATTEMPTS_EXCEEDED (parked).';
+comment on column dbos.workflows.queue_name is
+'Its queue, or the one that it returns to if resumed.';
+comment on column dbos.workflows.created_at is 'When it was enqueued or started. Indexed.';
+comment on column dbos.workflows.started_at is 'When it left its queue.';
+comment on column dbos.workflows.completed_at is 'When it ended, was cancelled or was parked.';
+comment on column dbos.workflows.duration is 'From its start to its end, waits included.';
+comment on column dbos.workflows.input is
+'Its positionalArgs and namedArgs. What is not JSON shows as a string.';
+comment on column dbos.workflows.output is 'Its result, after SUCCESS.';
+comment on column dbos.workflows.error is 'The name, message and data of its error, after ERROR.';
+comment on column dbos.workflows.reason is 'Why it was cancelled or parked.';
+comment on column dbos.workflows.attributes is 'The caller''s own labels. Indexed for @>.';
+comment on column dbos.workflows.attempts is
+'Its first run and its recoveries, since it was last resumed.';
+comment on column dbos.workflows.application is 'The application that runs it. Null if any may.';
+comment on column dbos.workflows.version is
+'The code version that it needs. Null means the latest.';
+comment on column dbos.workflows.executor_id is 'The executor that holds it, or that finished it.';
+comment on column dbos.workflows.class_name is 'The class, if the function is a method.';
+comment on column dbos.workflows.config_name is 'The instance, if the function is a method.';
+comment on column dbos.workflows.priority is 'Lower starts sooner, and null before any.';
+comment on column dbos.workflows.partition_key is 'Its partition of the queue.';
+comment on column dbos.workflows.deduplication_id is 'Held on its queue until it stops.';
+comment on column dbos.workflows.delayed_until is 'The earliest time that it may start.';
+comment on column dbos.workflows.timeout is 'How long it may take once started.';
+comment on column dbos.workflows.deadline is 'When it is cancelled if still unfinished.';
+comment on column dbos.workflows.wake_at is
+'When it goes on, if suspended. Infinity if it has no timer.';
+comment on column dbos.workflows.updated_at is 'When its state last changed.';
+comment on column dbos.workflows.parent_id is 'The workflow that started it.';
+comment on column dbos.workflows.forked_from is 'The workflow that it is a fork of.';
+comment on column dbos.workflows.schedule_name is 'The schedule that enqueued it.';
+comment on column dbos.workflows.serialization is 'The format of its stored payloads.';

@@ -4,14 +4,22 @@ declare
     v_routine record;
     v_grant record;
 begin
+    execute format(
+        'create or replace function dbos._own_signatures() returns text[] language sql as %L',
+        format('select %L::text[]', array(
+            select routine.oid::regprocedure::text collate "C"
+            from pg_catalog.pg_proc as routine
+            where routine.pronamespace = 'dbos'::regnamespace
+                and (routine.proname !~ '^_' or routine.prorettype = 'trigger'::regtype)
+                -- Just written, so not a function that a user keeps in the schema.
+                and age(routine.xmin) <= 0
+            order by 1
+        ))
+    );
+
     for v_routine in
-        select routine.oid::regprocedure as signature, routine.prokind, routine.proname
+        select routine.oid::regprocedure as signature, routine.prokind
         from dbos._public_routines() as routine
-        -- Just written, so not a function that a user keeps in the schema.
-        where (
-            select age(written.xmin) <= 0 from pg_catalog.pg_proc as written
-            where written.oid = routine.oid
-        )
     loop
         execute format('revoke all on routine %s from public', v_routine.signature);
         -- A procedure that commits can have neither setting.
@@ -23,15 +31,12 @@ begin
         end if;
     end loop;
 
-    -- A role has a level if it may call that level's telltale, and so gets what a release adds.
+    -- Each role with a level gets what this release adds to it.
     for v_grant in
-        select pg_get_userbyid(acl.grantee)::text as role, telltale.level
-        from (
-            values
-            ('enqueue', 'producer'), ('workflow_result', 'reader'), ('cancel_workflow', 'operator'),
-            ('claim_workflows', 'worker')
-        ) as telltale (name, level)
-        inner join dbos._public_routines() as routine on telltale.name = routine.proname
+        select pg_get_userbyid(acl.grantee)::text as role, known.level
+        from unnest(dbos._access_levels()) as known (level)
+        inner join pg_catalog.pg_proc as routine
+            on routine.oid = dbos._badge(known.level)::regprocedure
         cross join lateral aclexplode(routine.proacl) as acl
         where acl.grantee not in (0, routine.proowner)
     loop
