@@ -160,6 +160,29 @@ language sql stable as $$
     select chain.id from chain where chain.id <> p_id;
 $$;
 
+-- In the same queue or partition: an enqueued workflow that p_row waits for or, if p_row is the
+-- enqueued one, a holder that waits for it.
+create or replace function dbos._slot_rival(p_row dbos.workflow_status, p_partition_key text)
+returns text
+language plpgsql stable as $$
+declare
+    v_is_child constant boolean := p_row.status = 'ENQUEUED';
+begin
+    return (
+        select other.id
+        from dbos._chain_of_waits(p_row.workflow_uuid, v_is_child) as other (id)
+        where (
+            select workflow.queue_name = p_row.queue_name
+                and workflow.status = case when v_is_child then 'PENDING' else 'ENQUEUED' end
+                and (p_partition_key is null or workflow.queue_partition_key = p_partition_key)
+            from dbos.workflow_status as workflow
+            where workflow.workflow_uuid = other.id
+        )
+        limit 1
+    );
+end;
+$$;
+
 -- A workflow that holds a slot while it waits for one that needs it. p_row may be either.
 create or replace function dbos._explain_slot_deadlock(p_row dbos.workflow_status)
 returns table (reason text, detail text, hint text)
@@ -175,17 +198,8 @@ begin
     foreach v_key in array null::text || array_remove(array[p_row.queue_partition_key], null) loop
         continue when not dbos._is_full(v_queue, v_key);
 
-        select other.id into v_other_id
-        from dbos._chain_of_waits(p_row.workflow_uuid, v_is_child) as other (id)
-        where (
-            select workflow.queue_name = v_queue.name
-                and workflow.status = case when v_is_child then 'PENDING' else 'ENQUEUED' end
-                and (v_key is null or workflow.queue_partition_key = v_key)
-            from dbos.workflow_status as workflow
-            where workflow.workflow_uuid = other.id
-        )
-        limit 1;
-        continue when not found;
+        v_other_id := dbos._slot_rival(p_row, v_key);
+        continue when v_other_id is null;
 
         return query select
             'parent_holds_slot',

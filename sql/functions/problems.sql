@@ -69,26 +69,37 @@ $$;
 -- Queues and partitions where every slot is held by a workflow that waits for one behind it.
 create or replace function dbos._slot_problems()
 returns table (problem text, subject text, workflows bigint, detail text, hint text)
-language sql set jit = off as $$
-    select 'parent_holds_slot', min(held.id), count(*), min(why.detail), min(why.hint)
-    from dbos.queues as queue
-    cross join lateral (
-        select holder.workflow_uuid, holder, holder.queue_partition_key
-        from dbos._holders(queue.name, null) as holder
-    ) as held (id, holder, partition_key)
-    left join lateral (
-        select found.detail, found.hint
-        from dbos._explain_slot_deadlock(held.holder) as found
-        where exists (
-            select from dbos.waits as wait
-            where wait.workflow_uuid = held.id and wait.kind = 'outcome'
+language sql set jit = off set plan_cache_mode = force_generic_plan set enable_seqscan = off as $$
+    -- Materialized, so that holders are counted once, and only those of full scopes are followed.
+    with filled as materialized (
+        select
+            queue.name, scope.partition_key, min(holder.workflow_uuid) as sample_id,
+            count(*) as size
+        from dbos.queues as queue
+        cross join lateral dbos._holders(queue.name, null) as holder
+        cross join lateral (
+            select null, queue.concurrency
+            union all
+            select holder.queue_partition_key, queue.partition_concurrency
+            where holder.queue_partition_key is not null
+        ) as scope (partition_key, most)
+        where num_nonnulls(queue.concurrency, queue.partition_concurrency) > 0
+        group by queue.name, scope.partition_key, scope.most
+        having count(*) >= scope.most
+    ),
+
+    stuck as materialized (
+        select filled.* from filled
+        where not exists (
+            select from dbos._holders(filled.name, filled.partition_key) as holder
+            where dbos._slot_rival(holder, filled.partition_key) is null
         )
-        limit 1
-    ) as why on true
-    where num_nonnulls(queue.concurrency, queue.partition_concurrency) > 0
-    group by
-        queue.name, case when queue.partition_concurrency is not null then held.partition_key end
-    having bool_and(why.detail is not null);
+    )
+
+    select distinct why.reason, stuck.sample_id, stuck.size, why.detail, why.hint
+    from stuck
+    inner join dbos.workflow_status as workflow on stuck.sample_id = workflow.workflow_uuid
+    cross join lateral dbos._explain_slot_deadlock(workflow) as why;
 $$;
 
 -- Vacuum cannot remove what an old transaction might still see, so every queue slows down.

@@ -145,7 +145,7 @@ def test_a_real_worker_needs_no_more_and_breaks_no_invariant(db, url_for, make_a
     db.execute("create table paid (amount int); grant insert on paid to public")
     app = make_app(database_url=url_for("worker"))
     app.queue("orders", concurrency=2)
-    failures = [OSError(), OSError()]
+    failures = [OSError("down"), OSError("down")]
 
     @dbos.step(max_attempts=2, retry_interval=0.01)
     def flaky():
@@ -172,7 +172,7 @@ def test_a_real_worker_needs_no_more_and_breaks_no_invariant(db, url_for, make_a
     with app:
         handle = order.options(queue="orders", workflow_id="o").start()
         app.send("o", 2)
-        with pytest.raises(OSError):
+        with pytest.raises(OSError, match="down"):
             handle.result(timeout=30)
         assert call(db, "check_invariants") == []
         app.retry_workflow("o")

@@ -216,3 +216,12 @@ def test_parent_holds_slot(db, worker, limit):
     [found] = rows(db, "select * from dbos.problems")
     assert (found.problem, found.subject) == ("parent_holds_slot", OTHER)
     assert_helps(worker, found)
+
+
+def test_a_waiting_parent_is_no_problem_while_another_slot_will_come_free(db, worker):
+    call(db, "update_queue", QUEUE, concurrency=2)
+    take(worker, "busy")
+    parent = take(worker, OTHER)
+    enqueue(db)
+    suspend(db, parent, kind="outcome", id=ID)
+    assert rows(db, "select * from dbos.problems") == []
