@@ -9,6 +9,7 @@ from dbos_pg.db.borrowed import call_in_transaction
 from dbos_pg.db.calls import Call, to_json
 from dbos_pg.errors import InsideStep, WorkerUnknown
 from dbos_pg.steps.children import start_children
+from dbos_pg.tracing import current_traceparent
 from dbos_pg.worker.definition import Definition
 from dbos_pg.worker.run import Run
 from dbos_pg.worker.worker import Worker
@@ -25,6 +26,8 @@ def start_workflows(
     here = gateway._place()
     name = request["workflow_name"]
     gateway._check_connection(connection)
+    if (traceparent := current_traceparent()) is not None:
+        request["traceparent"] = traceparent
     runs_here = local if request.get("direct") and "many" not in request else None
     if isinstance(here, Run):
         return start_children(here, request, runs_here and runs_here[1])

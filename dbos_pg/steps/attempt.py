@@ -53,6 +53,10 @@ class StepAttempt:
         self._body: Effect = body
         if policy.preemptible or policy.timeout is not None:
             self._body = Detached(name, body, policy.timeout, self.abandoned)
+        if run.trace is not None:
+            self._body = run.trace.around_step(
+                run, name, status.step_id, status.attempt, self._body
+            )
         self.writes = itertools.count()
         self._task: asyncio.Task[Any] | None = None
 

@@ -126,6 +126,11 @@ class Activity:
         else:
             self._suspend()
 
+    def unload_if_idle(self) -> None:
+        with self._lock:
+            if self._is_idle():
+                self.unload()
+
     def _count_call(self, change: int) -> None:
         with self._lock:
             self._calls_in_flight += change

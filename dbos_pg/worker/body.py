@@ -29,6 +29,8 @@ def run_body(run: Run, serialization: str | None, input: str | None) -> Operatio
     place.set(run)
     try:
         run.enter_body()
+        if run.trace is not None:
+            yield from run.trace.begin(run)
         try:
             run.format = run.worker.formats.get(serialization)
         except UnknownSerialization as error:
@@ -39,6 +41,9 @@ def run_body(run: Run, serialization: str | None, input: str | None) -> Operatio
         run.crash(error)
         if isinstance(error, GeneratorExit) or _is_interrupt(run, error):
             raise
+    finally:
+        if run.trace is not None:
+            run.trace.end()
 
 
 def _run_to_outcome(run: Run, input: str | None) -> Operation[None]:

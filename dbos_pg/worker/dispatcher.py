@@ -96,13 +96,14 @@ class Dispatcher:
                 )
             )
             with waking_loops_once():
-                for workflow_id, token, *key, tag, input, deadline_in_ms, history, _ in rows:
+                for *row, traceparent, _ in rows:
+                    workflow_id, token, *key, tag, input, deadline_in_ms, history = row
                     definition = worker.definitions[tuple(key)]
                     slots = worker.slots_for(definition)
                     room[slots] -= 1
                     run = worker.admit(definition, workflow_id, token, index_history(history))
                     if slots.take(is_claimed=True):
-                        worker.start_body(run, tag, input, deadline_in_ms)
+                        worker.start_body(run, tag, input, deadline_in_ms, traceparent)
                     else:
                         # A direct start took the slot while the claim was in flight.
                         run.hand_over()

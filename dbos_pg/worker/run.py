@@ -19,6 +19,7 @@ from dbos_pg.worker.history import Recorded
 from dbos_pg.worker.writer import Answer, Item, Submit, Write
 
 if TYPE_CHECKING:
+    from dbos_pg.tracing.spans import RunTrace
     from dbos_pg.worker.worker import Worker
 
 logger = logging.getLogger("dbos_pg")
@@ -39,6 +40,7 @@ class Attempt(Protocol):
 class Run:
     # Set by whoever runs the body.
     format: Format
+    trace: "RunTrace | None" = None
 
     def __init__(
         self,
@@ -163,7 +165,7 @@ class Run:
     def fail(self, error: Exception) -> None:
         item = {"error": self.format.dump_error(error)}
         blamed = self._blame.of(error) if self._blame else {}
-        self.end(self.own("finish_workflows", item | blamed, len(item["error"])))
+        self.end(self.own("finish_workflows", item | blamed, len(item["error"])), error)
 
     def hand_over(self) -> None:
         if self._release("handed_over"):
@@ -175,7 +177,7 @@ class Run:
         self.stop_body()
 
     def crash(self, error: BaseException) -> None:
-        if self._release("crashed"):
+        if self._release("crashed", error=error):
             logger.error(
                 "workflow %r stopped, and will be recovered", self.workflow_id, exc_info=error
             )
@@ -196,12 +198,14 @@ class Run:
             attempt.abandon()
         self.on_loop(self._cancel_task)
 
-    def end(self, last_write: Write | None) -> bool:
+    def end(self, last_write: Write | None, error: BaseException | None = None) -> bool:
         """The one way out. False if the run had ended already."""
         with self._lock:
             if self.has_ended:
                 return False
             self.has_ended = True
+            if self.trace is not None:
+                self.trace.last_write, self.trace.error = last_write, error
         if self.deadline is not None:
             self.deadline.cancel()
         self.worker.let_go(self, last_write)
@@ -217,8 +221,10 @@ class Run:
         if (task := self.task) is not None:
             call_on_loop(task.get_loop(), callback)
 
-    def _release(self, cause: str, reason: str | None = None) -> bool:
-        return self.end(self.own("release_workflows", {"cause": cause, "reason": reason}))
+    def _release(
+        self, cause: str, reason: str | None = None, error: BaseException | None = None
+    ) -> bool:
+        return self.end(self.own("release_workflows", {"cause": cause, "reason": reason}), error)
 
     def _cancel_task(self) -> None:
         # A body that is already unwinding is left to finish its `finally` blocks.

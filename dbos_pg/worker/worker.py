@@ -12,6 +12,7 @@ from dbos_pg.db.listener import CONTROL, RESULTS
 from dbos_pg.db.transactions import TransactionPools
 from dbos_pg.errors import NotLaunched
 from dbos_pg.payloads import Formats
+from dbos_pg.tracing import trace_run
 from dbos_pg.worker.body import run_body
 from dbos_pg.worker.config import Config
 from dbos_pg.worker.definition import Definition, Key
@@ -95,13 +96,19 @@ class Worker:
         return run
 
     def start_body(
-        self, run: Run, serialization: str | None, input: str | None, deadline_in_ms: int | None
+        self,
+        run: Run,
+        serialization: str | None,
+        input: str | None,
+        deadline_in_ms: int | None,
+        traceparent: str | None,
     ) -> None:
         """Needs a slot that was taken for the run."""
         slots = self.slots_for(run.definition)
         if run.has_ended:
             slots.give_back()
             return
+        run.trace = trace_run(traceparent)
         if deadline_in_ms is not None:
             run.deadline = self.timers.after(deadline_in_ms / 1000, run.expire)
         try:
@@ -127,7 +134,11 @@ class Worker:
             if detail and detail.get("token"):
                 run = self.admit(definition, detail["ids"][0], detail["token"], {})
                 self.start_body(
-                    run, request["serialization"], request["inputs"][0], detail["deadline_in_ms"]
+                    run,
+                    request["serialization"],
+                    request["inputs"][0],
+                    detail["deadline_in_ms"],
+                    request.get("traceparent"),
                 )
             else:
                 slots.give_back()

@@ -229,6 +229,7 @@ returns table (
     input text,
     deadline_in_ms bigint,
     history json,
+    traceparent text,
     claim_again_in_ms bigint
 )
 language plpgsql as $$
@@ -269,6 +270,7 @@ begin
         ),
         claimed.workflow_deadline_epoch_ms - dbos._now_ms(),
         (select steps.history from dbos._history(claimed.workflow_uuid, v_now) as steps (history)),
+        claimed.traceparent,
         null::bigint
     from (
         select workflow.*
@@ -287,3 +289,26 @@ end;
 $$;
 comment on function dbos.claim_workflows is
 'Claims workflows for a worker, with their inputs and histories. with_advice adds a last row.';
+
+-- Safe to repeat.
+-- Locks: each item's workflow, skipping the busy ones.
+create or replace function dbos.link_traces(items jsonb)
+returns table (item bigint, verdict text, detail json)
+language plpgsql as $$
+declare
+    v_item jsonb;
+begin
+    for v_item, item in select given.* from jsonb_array_elements(items) with ordinality as given
+    loop
+        verdict := dbos._fence(v_item ->> 'workflow_id', v_item ->> 'token');
+        if verdict = 'done' then
+            update dbos.workflow_status as workflow
+            set traceparent = coalesce(workflow.traceparent, dbos._traceparent(v_item))
+            where workflow.workflow_uuid = v_item ->> 'workflow_id';
+        end if;
+        return next;
+    end loop;
+end;
+$$;
+comment on function dbos.link_traces is
+'Gives a trace to workflows that came with none. Each item has workflow_id, token and traceparent.';

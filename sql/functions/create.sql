@@ -116,6 +116,25 @@ begin
 end;
 $$;
 
+-- The request's W3C trace context, or else the transaction's. A bad one must not lose a workflow.
+create or replace function dbos._traceparent(p_request jsonb)
+returns text
+language plpgsql as $$
+declare
+    v_given constant text := nullif(lower(btrim(
+        coalesce(p_request ->> 'traceparent', current_setting('dbos.traceparent', true))
+    )), '');
+begin
+    if v_given is null then
+        return null;
+    elsif v_given !~ '^00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}$' then
+        raise warning 'traceparent is ignored: it is not like 00-<trace id>-<span id>-01';
+        return null;
+    end if;
+    return v_given;
+end;
+$$;
+
 -- Checks a request and gives the row that it asks for, less its id. Writes nothing.
 -- Raises: 22023.
 create or replace function dbos._draft_workflow(p_request jsonb)
@@ -154,6 +173,7 @@ begin
     v_row.authenticated_user := p_request ->> 'authenticated_user';
     v_row.authenticated_roles := dbos._checked_roles(p_request ->> 'authenticated_roles');
     v_row.serialization := coalesce(p_request ->> 'serialization', 'portable_json');
+    v_row.traceparent := dbos._traceparent(p_request);
     v_row.created_at := v_now;
     perform dbos._check_options(p_request);
 
@@ -193,7 +213,7 @@ begin
             workflow_timeout_ms, workflow_deadline_epoch_ms, delay_until_epoch_ms, wake_at,
             authenticated_user, assumed_role, authenticated_roles, attributes, serialization,
             is_debounced, debounce_deadline_epoch_ms, forked_from, schedule_name,
-            parent_workflow_id, is_awaited, created_at, updated_at
+            parent_workflow_id, is_awaited, traceparent, created_at, updated_at
         )
         select
             wanted.id, p_row.status, p_row.name, p_row.class_name, p_row.config_name,
@@ -207,7 +227,8 @@ begin
             p_row.attributes, p_row.serialization,
             coalesce(p_row.is_debounced, false), p_row.debounce_deadline_epoch_ms,
             p_row.forked_from, p_row.schedule_name,
-            p_row.parent_workflow_id, p_row.is_awaited, p_row.created_at, p_row.created_at
+            p_row.parent_workflow_id, p_row.is_awaited, p_row.traceparent,
+            p_row.created_at, p_row.created_at
         from unnest(p_ids) as wanted (id)
         on conflict do nothing
         returning workflow.workflow_uuid

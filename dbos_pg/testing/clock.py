@@ -1,0 +1,71 @@
+"""Moving the clock of one test's database."""
+
+import asyncio
+from datetime import UTC, datetime
+from typing import Any
+
+import psycopg
+from psycopg import sql
+
+from dbos_pg.core.arguments import Duration, to_ms, to_seconds
+from dbos_pg.errors import InvalidArgument
+from dbos_pg.testing.settling import settle
+
+_REPLACE_OFFSET = sql.SQL("""
+    create or replace function dbos._clock_offset_ms() returns bigint
+    language sql stable as $$ select ({})::bigint $$
+""")
+
+
+class Clock:
+    """The engine's clock, which keeps running between moves. Python's own is left alone."""
+
+    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+        self._connection = connection
+
+    def now(self) -> datetime:
+        return datetime.fromtimestamp(self._read()[0] / 1000, UTC)
+
+    def advance(self, duration: Duration, *, timeout: Duration = 10) -> None:
+        """Let `duration` pass, stopping at each timer until the workflows wait again.
+
+        Raises TimeoutError if they are still busy after `timeout` of real time at one stop.
+        """
+        left_ms, patience = _forward_ms(duration), to_seconds("timeout", timeout)
+        next_timer_at = settle(self._connection, patience)
+        while left_ms > 0:
+            now_ms, offset_ms = self._read()
+            hop_ms = left_ms if next_timer_at is None else max(next_timer_at - now_ms, 1)
+            hop_ms = min(hop_ms, left_ms)
+            set_offset(self._connection, offset_ms + hop_ms)
+            left_ms -= hop_ms
+            next_timer_at = settle(self._connection, patience)
+
+    async def advance_async(self, duration: Duration, *, timeout: Duration = 10) -> None:
+        """Like `advance`, without blocking the loop that workflows may be running on."""
+        await asyncio.to_thread(self.advance, duration, timeout=timeout)
+
+    def jump(self, duration: Duration) -> None:
+        """Move the clock in one go, waiting for nothing before or after."""
+        set_offset(self._connection, self._read()[1] + _forward_ms(duration))
+
+    def _read(self) -> tuple[int, int]:
+        [(now_ms, offset_ms)] = self._connection.execute(
+            "select dbos._now_ms(), dbos._clock_offset_ms()"
+        )
+        return now_ms, offset_ms
+
+
+def set_offset(connection: psycopg.Connection[Any], offset_ms: int) -> None:
+    """Run the engine's clock ahead of the real one, or behind it. Leases ignore it."""
+    connection.execute(_REPLACE_OFFSET.format(offset_ms), prepare=False)
+    # Timers that were set by the old clock are now wrong.
+    connection.execute(
+        "select pg_notify('dbos_pg_control', 'clock'), pg_notify('dbos_pg_work', '')"
+    )
+
+
+def _forward_ms(duration: Duration) -> int:
+    if (milliseconds := to_ms("duration", duration)) < 0:
+        raise InvalidArgument("duration must not be negative")
+    return milliseconds

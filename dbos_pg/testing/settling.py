@@ -1,0 +1,74 @@
+"""Waiting until nothing more can happen unless time passes."""
+
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psycopg
+from psycopg.rows import args_row
+
+from dbos_pg.testing.apps import workers_on
+from dbos_pg.worker.worker import Worker
+
+_STATE = Path(__file__).with_name("state.sql").read_bytes()
+POLL_SECONDS = 0.002
+
+
+class State(NamedTuple):
+    running: list[str]
+    has_chores: bool
+    next_timer_at: int | None
+    fingerprint: object
+
+
+def settle(connection: psycopg.Connection[Any], timeout: float) -> int | None:
+    """Gives the instant of the next timer, if there is one."""
+    deadline = time.monotonic() + timeout
+    while True:
+        workers = workers_on(connection.info.dbname)
+        state = _read(connection, workers)
+        for worker in workers:
+            if state.has_chores:
+                worker.housekeeper.poke()
+            # A wait that stays in memory has no timer in the database.
+            for run in worker.holdings.snapshot().runs.values():
+                run.activity.unload_if_idle()
+        # Only a claim knows whether limits, versions and pauses let a waiting workflow run.
+        if (
+            not (state.running or state.has_chores)
+            and all(_claim_once(worker, deadline) for worker in workers)
+            and _read(connection, workers) == state
+        ):
+            return state.next_timer_at
+        if time.monotonic() > deadline:
+            raise TimeoutError(
+                f"workflows were still busy after {timeout:g} s (running: {state.running}). "
+                "Give a longer timeout=, or use jump() to move the clock under a running step."
+            )
+        time.sleep(POLL_SECONDS)
+
+
+def _read(connection: psycopg.Connection[Any], workers: list[Worker]) -> State:
+    with connection.cursor(row_factory=args_row(State)) as cursor:
+        [state] = cursor.execute(_STATE, [[each.config.application for each in workers]])
+        return state
+
+
+def _claim_once(worker: Worker, deadline: float) -> bool:
+    """True once the worker has made a whole claim, with all its slots free."""
+    if not worker.definitions:
+        return True
+    if any(slots.free < slots.size for slots in (worker.threads, worker.tasks)):
+        return False
+    # The next claim may have counted its room already, so it is the one after that counts.
+    claim = worker.holdings.snapshot().last_claim + 2
+    while time.monotonic() < deadline:
+        held = worker.holdings.snapshot()
+        if held.runs:
+            return False
+        if held.last_claim < claim:
+            worker.dispatcher.poke()
+        elif claim not in held.open_claims:
+            return True
+        time.sleep(POLL_SECONDS)
+    return False

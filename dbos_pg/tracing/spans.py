@@ -1,0 +1,97 @@
+"""A span for each run of a workflow, and for each attempt of a step."""
+
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from opentelemetry import context, trace
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from dbos_pg.core.operations import Effect, Operation
+
+if TYPE_CHECKING:
+    from dbos_pg.worker.run import Run
+    from dbos_pg.worker.writer import Write
+
+_tracer = trace.get_tracer("dbos_pg")
+_w3c = TraceContextTextMapPropagator()
+
+
+def has_provider() -> bool:
+    provider = trace.get_tracer_provider()
+    return not isinstance(provider, trace.ProxyTracerProvider | trace.NoOpTracerProvider)
+
+
+def current_traceparent() -> str | None:
+    carrier: dict[str, str] = {}
+    _w3c.inject(carrier)
+    return carrier.get("traceparent")
+
+
+class RunTrace:
+    def __init__(self, traceparent: str | None) -> None:
+        self._traceparent = traceparent
+        self._span: trace.Span = trace.INVALID_SPAN
+        # What ended the run, which the run itself notes.
+        self.last_write: Write | None = None
+        self.error: BaseException | None = None
+
+    def begin(self, run: "Run") -> Operation[None]:
+        self._span = _tracer.start_span(
+            run.definition.name,
+            _w3c.extract({"traceparent": self._traceparent} if self._traceparent else {}),
+            trace.SpanKind.CONSUMER,
+            {
+                "dbos.application": run.worker.config.application,
+                "dbos.workflow.id": run.workflow_id,
+                "dbos.workflow.recorded_steps": len(run.history),
+            },
+        )
+        # Never detached, since the body's context ends with it.
+        context.attach(trace.set_span_in_context(self._span))
+        if self._traceparent is None and (own := current_traceparent()) is not None:
+            yield from run.record("link_traces", {"traceparent": own})
+
+    def end(self) -> None:
+        outcome, span = _outcome(self.last_write), self._span
+        span.set_attribute("dbos.workflow.outcome", outcome)
+        if self.error is not None and outcome in ("error", "crashed"):
+            span.record_exception(self.error)
+            span.set_status(trace.StatusCode.ERROR, type(self.error).__name__)
+        elif self.last_write is not None and outcome in ("parked", "diverged", "expired"):
+            span.set_status(trace.StatusCode.ERROR, self.last_write.item["reason"] or outcome)
+        span.end()
+
+    def around_step(self, run: "Run", name: str, step_id: int, number: int, body: Effect) -> Effect:
+        attributes: dict[str, str | int] = {
+            "dbos.workflow.id": run.workflow_id,
+            "dbos.step.id": step_id,
+            "dbos.step.attempt": number,
+        }
+        return _InSpan(name, attributes, body)
+
+
+class _InSpan(NamedTuple):
+    name: str
+    attributes: dict[str, str | int]
+    body: Effect
+
+    def perform(self) -> Any:
+        with self._span():
+            return self.body.perform()
+
+    async def perform_async(self) -> Any:
+        with self._span():
+            return await self.body.perform_async()
+
+    def _span(self) -> AbstractContextManager[trace.Span]:
+        return _tracer.start_as_current_span(self.name, attributes=self.attributes)
+
+
+def _outcome(last_write: "Write | None") -> str:
+    if last_write is None:
+        return "lost"
+    if last_write.function == "suspend_workflows":
+        return "suspended"
+    if last_write.function == "finish_workflows":
+        return "error" if "error" in last_write.item else "success"
+    return str(last_write.item["cause"])
