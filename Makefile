@@ -10,11 +10,11 @@ TEST_WORKERS ?= 4
 export UV_PROJECT_ENVIRONMENT := .venv
 # Tests start many Python processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
-export PATH := $(PATH):$(CURDIR)/.tools/postgres/bin
+export PATH := $(PATH):$(CURDIR)/.tools/postgres/bin:$(CURDIR)/.tools/node/bin
 
-.PHONY: test lint demo bench revision environment postgres
+.PHONY: test lint demo bench revision environment postgres node docs
 
-test: postgres
+test: postgres node
 	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist worksteal $(ARGS)
 
 lint: environment
@@ -34,6 +34,13 @@ bench: postgres
 # Run after changing sql/functions or sql/views, so that existing databases get the change.
 revision: environment
 	$(BIN)/python -m tests.lint.revision
+
+# Run after changing a public signature, docstring or `comment on`, to rewrite the references.
+docs: postgres
+	$(BIN)/python -m tests.docs.reference
+
+node: $(UV)
+	@.ci/ensure-node $(UV)
 
 environment: $(UV)
 	$(SYNC)

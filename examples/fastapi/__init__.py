@@ -1,0 +1,1 @@
+"""A web service that enqueues in its requests' transactions, and streams progress."""

@@ -1,0 +1,240 @@
+"""Every Python and SQL block of the topic pages, with stand-ins for the names that they assume."""
+
+import asyncio
+import base64
+import json
+import re
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import pytest
+import sqlalchemy
+from sqlalchemy import orm
+
+import dbos_pg as dbos
+from tests.support import wait_until
+
+
+@dataclass
+class Order:
+    total: int
+    items: list[str]
+
+
+ORDER = Order(900, ["tea", "cups"])
+
+
+def stand_ins(decorator, calls, *names):
+    """Steps or workflows that note their call, and return their argument."""
+
+    def stand_in(name):
+        def function(argument):
+            calls.append(name)
+            return argument
+
+        return decorator(name=name)(function)
+
+    return {name: stand_in(name) for name in names}
+
+
+def column(db, query):
+    return [value for (value,) in db.execute(query)]
+
+
+def test_workflows(app, db, open_page):
+    keys, uploaded = [], []
+
+    def charge_on_the_second_try(total, key):
+        keys.append(key)
+        if len(keys) == 1:
+            raise ConnectionError
+        return total
+
+    page = open_page(
+        "workflows.md",
+        Order=Order,
+        Receipt=int,
+        Report=SimpleNamespace,
+        asyncio=asyncio,
+        item="tea",
+        payments=SimpleNamespace(charge=charge_on_the_second_try),
+        is_transient=lambda error: isinstance(error, ConnectionError),
+        upload=uploaded.append,
+        **stand_ins(app.workflow, [], "notify"),
+    )
+    for phrase in ("def charge", "def export", "def debit"):
+        page.run(phrase)
+
+    @page.define
+    @dbos.step
+    async def check_stock(item):
+        return 12
+
+    @page.define
+    @dbos.step
+    async def look_up_price(item):
+        return 450
+
+    @app.workflow
+    def sell():
+        page.names["export"](SimpleNamespace(pages=[1, 2]))
+        page.names["debit"](7, page.names["charge"](ORDER))
+
+    @app.workflow
+    async def quote():
+        await page.run("asyncio.gather")
+        return page.names["stock"], page.names["price"]
+
+    db.execute("create table accounts as select 7 as id, 1000 as balance")
+    app.queue("mail")
+    app.launch()
+    sell()
+    assert quote.start().result(30) == [12, 450]
+    assert (uploaded, len(keys), len(set(keys))) == ([1, 2], 2, 1)
+    assert column(db, "select balance from accounts") == [100]
+    assert column(db, "select queue_name from dbos.workflows where name = 'notify'") == ["mail"]
+
+
+def test_queues(app, db, database_url, psql, open_page):
+    class Base(orm.DeclarativeBase):
+        pass
+
+    class Cart(Base):
+        __tablename__ = "carts"
+        id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+
+    calls = []
+    url = database_url.replace("postgresql:", "postgresql+psycopg:")
+    engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
+    Base.metadata.create_all(engine)
+    page = open_page(
+        "queues.md",
+        Session=orm.Session,
+        engine=engine,
+        order=Cart(),
+        account=SimpleNamespace(id="a7"),
+        entry=5,
+        **stand_ins(app.workflow, calls, "post", "checkout", "reindex"),
+    )
+    app.queue("orders")
+    app.launch()
+    for phrase in ("RateLimit", "partition_key", "update_queue", "session.add"):
+        page.run(phrase)
+    for statement in re.findall(r"`(select dbos\..*?)`", page.path.read_text()):
+        psql(statement)
+
+    wait_until(lambda: (calls.count("post"), calls.count("checkout")) == (1, 4))
+    inputs = "select input -> 'positionalArgs' from dbos.workflows where name = 'checkout'"
+    assert column(db, f"{inputs} order by created_at") == [[1], [{"id": 7}], [1], [{"id": 7}]]
+    assert column(db, "select rate_limit_max from dbos.queues where name = 'mail'") == [10]
+
+
+def test_children(app, open_page):
+    calls = []
+    page = open_page(
+        "children.md",
+        Order=Order,
+        order=ORDER,
+        **stand_ins(app.workflow, [], "charge", "notify", "ship"),
+        **stand_ins(dbos.step, calls, "release"),
+    )
+    page.run("def checkout")
+
+    @page.define
+    @app.workflow
+    def reserve(order):
+        raise LookupError("sold out")
+
+    @app.workflow
+    def book():
+        page.run("release(order)")
+
+    @app.workflow
+    async def race():
+        page.names["quote"] = await page.names["ship"].start_async("tea")
+        await page.run("select_step")
+        return page.names["index"], page.names["value"]
+
+    app.queue("mail")
+    app.launch()
+    assert page.names["checkout"](ORDER) == ORDER.items
+    assert race.start().result(30) == [1, "tea"]
+    with pytest.raises(LookupError, match="sold out"):
+        book()
+    assert calls == ["release"]
+
+
+def test_waiting(app, open_page):
+    page = open_page("waiting.md")
+    page.run("def expense")
+    app.launch()
+    handle = page.names["expense"].options(workflow_id="expense-7").start(120)
+    assert app.get_event("expense-7", "stage") == "waiting"
+    page.run("send_message")
+    assert handle.result(30) == "approved"
+
+
+def test_schedules(app, open_page):
+    page = open_page("schedules.md")
+    page.run("def report")
+    app.launch()
+    page.run("create_schedule")
+    schedules = app.list_schedules()
+    assert len(schedules) == 2
+    for schedule in schedules:
+        assert app.retrieve_workflow(app.trigger_schedule(schedule.name)).result(30) is None
+
+
+def test_management(app, open_page):
+    outages = [ConnectionError()]
+
+    @app.workflow
+    def flaky():
+        if outages:
+            raise outages.pop()
+        return "done"
+
+    page = open_page("management.md")
+    app.launch()
+    handle = flaky.options(attributes={"tenant": "acme"}).start()
+    with pytest.raises(ConnectionError):
+        handle.result(30)
+    page.run("list_workflows")
+    page.run("retry_workflows")
+    assert handle.result(30) == "done"
+
+
+def test_deploys(make_app, open_page):
+    calls = []
+    steps = stand_ins(dbos.step, calls, "charge", "charge_with_fees")
+    page = open_page("deploys.md", order=17, **steps)
+
+    @dbos.workflow
+    def checkout():
+        page.run("dbos.patch")
+
+    for version in ("v1", "v2"):
+        app = make_app(version=version)
+        app.register(checkout)
+        app.launch()
+    checkout()
+    assert calls == ["charge_with_fees"]
+
+    waiting = checkout.options(workflow_id="order-17", queue=app.queue("q"), delay=3600).start()
+    assert waiting.status().version == "v2"
+    page.run("set_latest_version")
+    assert waiting.status().version == "v1"
+
+
+def test_payloads(db, database_url, open_page):
+    fernet = SimpleNamespace(encrypt=base64.b64encode, decrypt=base64.b64decode)
+    page = open_page("payloads.md", fernet=fernet, json=json)
+    page.run("class Encrypted")
+    app = page.names["app"]
+    echo = stand_ins(app.workflow, [], "echo")["echo"]
+    app.launch(database_url)
+    try:
+        assert echo("tea") == "tea"
+    finally:
+        app.shutdown()
+    assert column(db, "select serialization from dbos.workflows") == ["encrypted_v1"]
