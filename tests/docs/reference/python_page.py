@@ -37,7 +37,7 @@ CLASSES = {
     dbos.Workflow: "See [Starting](workflows.md#starting).",
     dbos.WorkflowHandle: "Its `workflow_id` is the id. See [Outcomes](workflows.md#outcomes).",
     dbos.CancellationToken: "See [Cancellation](workflows.md#step-timeouts-and-cancellation).",
-    dbos.Serializer: "What a format of your own must have. See [Other formats](payloads.md#other-formats).",
+    dbos.Serializer: "For your own format. See [Other formats](payloads.md#other-formats).",
 }
 CONSTRUCTED_BY_USERS = (dbos.DBOS, dbos.Client)
 CONSTANTS = {"INHERIT": "The default `timeout` of a start: the parent's deadline, if it has one."}
