@@ -12,9 +12,9 @@ export UV_PROJECT_ENVIRONMENT := .venv
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(PATH):$(CURDIR)/.tools/postgres/bin:$(CURDIR)/.tools/node/bin
 
-.PHONY: test lint demo bench revision environment postgres node docs
+.PHONY: test lint demo bench revision environment postgres node docs chromium
 
-test: postgres node
+test: postgres node chromium
 	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist worksteal $(ARGS)
 
 lint: environment
@@ -47,6 +47,9 @@ environment: $(UV)
 
 postgres: environment
 	@.ci/ensure-postgres $(SYNC)
+
+chromium:
+	@.ci/ensure-chromium
 
 .tools/uv/bin/uv:
 	python3 -m venv .tools/uv

@@ -2,9 +2,14 @@
 
 import typer
 
+from dbos_pg.cli.check import check
 from dbos_pg.cli.dev import dev
+from dbos_pg.cli.groups import queue, schedule, workflow
+from dbos_pg.cli.options import DiscreetCommand
 from dbos_pg.cli.output import reporting_errors
 from dbos_pg.cli.schema import migrate, schema
+from dbos_pg.cli.status import status
+from dbos_pg.cli.ui import ui
 from dbos_pg.cli.worker import worker
 
 cli = typer.Typer(
@@ -18,6 +23,12 @@ cli.command(context_settings={"allow_interspersed_args": False})(dev)
 cli.command(context_settings={"allow_extra_args": True})(migrate)
 cli.command()(schema)
 cli.command(context_settings={"allow_extra_args": True})(worker)
+cli.command(cls=DiscreetCommand)(status)
+cli.command(cls=DiscreetCommand)(check)
+cli.add_typer(workflow)
+cli.add_typer(queue)
+cli.add_typer(schedule)
+cli.command(context_settings={"allow_extra_args": True})(ui)
 
 
 def main() -> None:

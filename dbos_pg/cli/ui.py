@@ -1,0 +1,64 @@
+"""`dbos-pg ui`."""
+
+import socket
+from typing import Annotated
+
+import typer
+
+from dbos_pg.cli.options import DatabaseUrl, refuse_extra_arguments
+from dbos_pg.cli.output import say
+from dbos_pg.db.connection import connect
+from dbos_pg.db.installer import require_installed
+from dbos_pg.errors import DBOSError, InvalidArgument
+
+
+def ui(
+    context: typer.Context,
+    database_url: DatabaseUrl = None,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Any but loopback needs a token.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8432,
+    token: Annotated[
+        str | None,
+        typer.Option(envvar="DBOS_UI_TOKEN", help="The password that every request must carry."),
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A host name that browsers may use. Repeat for more."),
+    ] = None,
+) -> None:
+    """Serve the dashboard, and metrics for Prometheus."""
+    refuse_extra_arguments(context)
+    try:
+        import uvicorn
+
+        from dbos_pg.ui import create_app
+        from dbos_pg.ui.guard import is_loopback
+    except ModuleNotFoundError as error:
+        raise DBOSError(
+            f"the dashboard needs {error.name}. Install the ui extra: pip install 'dbos-pg[ui]'"
+        ) from None
+
+    host = host.strip().strip("[]")
+    if not is_loopback(host) and token is None:
+        raise InvalidArgument(
+            f"other machines could reach {host!r}, so it needs a token. Set DBOS_UI_TOKEN."
+        )
+    own_name = [host] if host and not is_loopback(host) else []
+    app = create_app(database_url, token=token, allowed_hosts=[*own_name, *(allow_host or [])])
+    with connect(database_url) as connection:
+        require_installed(connection)
+
+    with _listen(host, port) as listener:
+        shown = f"[{host}]" if ":" in host else host
+        say(f"The dashboard is at http://{shown}:{listener.getsockname()[1]}/")
+        uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none")).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise InvalidArgument(f"cannot listen on {host}, port {port}: {error.strerror}") from None

@@ -1,0 +1,96 @@
+"""The routes, and what every request goes through."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from urllib.parse import parse_qsl
+
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from dbos_pg import errors
+from dbos_pg.db.connection import Settings, connection_settings
+from dbos_pg.ui import actions, metrics, pages, workflow_page
+from dbos_pg.ui.guard import Guard, Policy
+from dbos_pg.ui.store import Forbidden, Store, open_store
+from dbos_pg.ui.visit import Visit
+
+Handler = Callable[[Visit, Store], Response]
+
+MAX_FORM_BYTES = 64 * 1024
+_STATUSES: dict[type[errors.DBOSError], int] = {
+    errors.InvalidArgument: 400,
+    Forbidden: 403,
+    errors.WorkflowNotFound: 404,
+    errors.WorkflowConflict: 409,
+    errors.QueueDeduplicated: 409,
+}
+# Ids go in the query, since a path cannot carry "/" or ".." through browsers and proxies.
+_PAGES: dict[str, Handler] = {
+    "/": pages.overview,
+    "/workflows": pages.workflows,
+    "/workflow": workflow_page.workflow,
+    "/step": workflow_page.step,
+    "/queues": pages.queues,
+    "/workers": pages.workers,
+    "/schedules": pages.schedules,
+    "/metrics": metrics.metrics,
+}
+_ACTIONS: dict[str, Handler] = {
+    "/cancel": actions.cancel,
+    "/resume": actions.resume,
+    "/retry": actions.retry,
+    "/fork": actions.fork,
+}
+
+
+def create_app(
+    database_url: str | None = None,
+    *,
+    token: str | None = None,
+    allowed_hosts: Iterable[str] = (),
+    authenticated_upstream: bool = False,
+) -> Starlette:
+    """The dashboard, to serve or to mount under any prefix. It has nothing to start or close.
+
+    It answers only over loopback unless it has a `token`, or `authenticated_upstream` says that
+    something in front of it checks who is asking. `allowed_hosts` are its public host names.
+    """
+    settings = connection_settings(database_url, "dbos_pg ui")
+    policy = Policy(token, allowed_hosts, authenticated_upstream)
+    return Starlette(
+        routes=[
+            *(_route("GET", path, handler, settings) for path, handler in _PAGES.items()),
+            *(_route("POST", path, handler, settings) for path, handler in _ACTIONS.items()),
+            Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+        ],
+        middleware=[Middleware(Guard, policy=policy)],
+    )
+
+
+def _route(method: str, path: str, handler: Handler, settings: Settings) -> Route:
+    def answer(visit: Visit) -> Response:
+        with open_store(settings) as store:
+            return handler(visit, store)
+
+    async def endpoint(request: Request) -> Response:
+        try:
+            return await run_in_threadpool(answer, Visit(request, await _form(request)))
+        except errors.DBOSError as error:
+            status = _STATUSES.get(type(error), 503)
+            return Visit(request, {}).page("error", status_code=status, error=error)
+
+    return Route(path, endpoint, methods=[method], name=handler.__name__)
+
+
+async def _form(request: Request) -> dict[str, str]:
+    body = b""
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_FORM_BYTES:
+            raise errors.InvalidArgument("the form is too large")
+    return dict(parse_qsl(body.decode(errors="replace")))

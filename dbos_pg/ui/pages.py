@@ -1,0 +1,116 @@
+"""The overview and the lists."""
+
+from datetime import datetime, timedelta
+
+from starlette.responses import Response
+
+from dbos_pg.errors import InvalidArgument
+from dbos_pg.ui import plots
+from dbos_pg.ui.store import Row, Store
+from dbos_pg.ui.visit import Visit
+from dbos_pg.ui.wording import STATUSES
+
+PAGE_ROWS = 50
+MAX_ROWS = 500
+MAX_PROBLEMS = 20
+BUCKETS = 60
+PERIODS = {
+    "15m": timedelta(minutes=15),
+    "1h": timedelta(hours=1),
+    "6h": timedelta(hours=6),
+    "24h": timedelta(hours=24),
+    "7d": timedelta(days=7),
+}
+
+
+def overview(visit: Visit, store: Store) -> Response:
+    period = _period(visit) or "1h"
+    buckets = store.call("list_activity", period=PERIODS[period], buckets=BUCKETS)
+    [unfinished] = store.query(
+        "select coalesce(sum(enqueued), 0) as enqueued, coalesce(sum(running), 0) as running,"
+        " coalesce(sum(suspended + delayed), 0) as waiting,"
+        " (select count(*) from dbos.workers where is_alive) as workers from dbos.queue_stats"
+    )
+    return visit.page(
+        "overview",
+        now=store.now(),
+        period=period,
+        periods=PERIODS,
+        bucket=PERIODS[period] / BUCKETS,
+        buckets=buckets,
+        unfinished=unfinished,
+        throughput=plots.stacked(buckets, "succeeded", "failed", "cancelled"),
+        backlog=plots.stacked(buckets, "backlog"),
+        failures=plots.stacked(buckets, "failed"),
+        problems=store.query(
+            "select *, count(*) over () as total from dbos.problems"
+            " order by workflows desc, subject limit %s",
+            MAX_PROBLEMS,
+        ),
+        failed=_listed(store, status="error", max_rows=6),
+    )
+
+
+def workflows(visit: Visit, store: Store) -> Response:
+    search, now, period = visit.typed("q"), store.now(), _period(visit)
+    # A whole id is found by its key, where a prefix may have to read every row.
+    if search and store.query("select name from dbos.workflows where workflow_id = %s", search):
+        return visit.redirect("/workflow", id=search)
+    rows = _listed(
+        store,
+        id_prefix=search,
+        status=visit.typed("status"),
+        name=visit.typed("name"),
+        queue_name=visit.typed("queue"),
+        attributes=visit.typed("attributes"),
+        parent_id=visit.text("parent"),
+        schedule_name=visit.text("schedule"),
+        created_after=now - PERIODS[period] if period else None,
+        after_created_at=visit.text("after_time"),
+        after_id=visit.text("after_id"),
+        max_rows=PAGE_ROWS + 1,
+    )
+    return visit.page(
+        "workflows",
+        now=now,
+        rows=rows[:PAGE_ROWS],
+        has_more=len(rows) > PAGE_ROWS,
+        statuses=STATUSES.values(),
+        periods=PERIODS,
+    )
+
+
+def queues(visit: Visit, store: Store) -> Response:
+    return _table(visit, store, "queues", "select * from dbos.queue_stats order by name")
+
+
+def workers(visit: Visit, store: Store) -> Response:
+    statement = "select * from dbos.workers order by is_alive, application, started_at"
+    return _table(visit, store, "workers", statement)
+
+
+def schedules(visit: Visit, store: Store) -> Response:
+    statement = (
+        "select name, workflow_name, cron, timezone, status, next_fire_at, last_fired_at, error,"
+        " queue_name, application from dbos.schedules order by error is null, name"
+    )
+    return _table(visit, store, "schedules", statement)
+
+
+def _table(visit: Visit, store: Store, template: str, statement: str) -> Response:
+    start = visit.position("start")
+    rows = store.query(f"{statement} limit %s offset %s", MAX_ROWS + 1, start)
+    next_start = start + MAX_ROWS if len(rows) > MAX_ROWS else None
+    return visit.page(template, now=store.now(), rows=rows[:MAX_ROWS], next_start=next_start)
+
+
+def _listed(store: Store, **filters: str | int | datetime | None) -> list[Row]:
+    columns = "workflow_id, name, status, queue_name, created_at, duration"
+    return store.call("list_workflows", columns, **filters)
+
+
+def _period(visit: Visit) -> str | None:
+    period = visit.typed("period")
+    if period is not None and period not in PERIODS:
+        raise InvalidArgument(f"period must be one of {', '.join(PERIODS)}")
+    return period
