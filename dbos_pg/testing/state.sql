@@ -19,8 +19,7 @@ timers (due_at, application, is_chore) as (
     select next_fire_at, application_name, false from dbos.workflow_schedules
     where status = 'ACTIVE' and error is null
     union all
-    select dbos._next_allowance_at(worker, clock.now_ms), worker.application_name, false
-    from dbos.worker_leases as worker cross join clock
+    select expires_at, null, false from dbos.rate_slots
 )
 
 select

@@ -95,3 +95,18 @@ def test_an_app_launched_elsewhere_is_refused(app, empty_database_url, dbos_laun
             dbos_launch(app)
     finally:
         app.shutdown()
+
+
+def test_a_rate_limit_lets_one_through_in_each_window(app, dbos_launch, dbos_clock):
+    seen = []
+
+    @app.workflow
+    def mail():
+        dbos.run_step("send", seen.append, "sent")
+
+    queue = app.queue("mail", rate_limit=dbos.RateLimit(1, DAY))
+    dbos_launch(app)
+    for _ in range(5):
+        mail.options(queue=queue).start()
+    dbos_clock.advance(2.5 * DAY)
+    assert len(seen) == 3
