@@ -1,9 +1,11 @@
 """Options that several commands take."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
+from dbos_pg.cli.parsing import parse_duration, parse_json, parse_time
 from dbos_pg.errors import InvalidArgument
 
 DatabaseUrl = Annotated[
@@ -14,6 +16,42 @@ DatabaseUrl = Annotated[
         help="The database. Without it, DBOS_DATABASE_URL or libpq's own settings.",
     ),
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def text_option(*names: str, help: str, metavar: str = "NAME") -> Any:
+    return typer.Option(*names, metavar=metavar, help=help)
+
+
+def duration_option(*names: str, help: str) -> Any:
+    return typer.Option(*names, parser=parse_duration, metavar="DURATION", help=help)
+
+
+def time_option(*names: str, help: str) -> Any:
+    return typer.Option(*names, parser=parse_time, metavar="TIME", help=help)
+
+
+def json_option(*names: str, help: str) -> Any:
+    return typer.Option(*names, parser=parse_json, metavar="JSON", help=help)
+
+
+Application = Annotated[str | None, text_option(help="The application that it belongs to.")]
+ClassName = Annotated[str | None, text_option(help="The workflow's class_name.")]
+ConfigName = Annotated[str | None, text_option(help="The workflow's config_name.")]
+Queue = Annotated[str | None, text_option(help="The queue to put it on.")]
+PartitionKey = Annotated[str | None, text_option(metavar="KEY", help="Its partition of the queue.")]
+Version = Annotated[str | None, text_option(help="The version that is to run it.")]
+WorkflowId = Annotated[str, typer.Argument(metavar="ID", help="The workflow's id.")]
+
+
+class DiscreetCommand(TyperCommand):
+    """Refuses stray arguments without quoting them."""
+
+    allow_extra_args = True
+
+    def invoke(self, ctx: Any) -> Any:
+        refuse_extra_arguments(ctx)
+        return super().invoke(ctx)
 
 
 def refuse_extra_arguments(context: typer.Context) -> None:

@@ -1,6 +1,8 @@
 """What the commands tell a person. It goes to standard error, leaving standard output for data."""
 
-from collections.abc import Iterator
+import re
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
@@ -8,11 +10,41 @@ from rich.text import Text
 
 from dbos_pg.errors import DBOSError
 
+SECONDS_BETWEEN_PROGRESS_LINES = 2
+
 _console = Console(stderr=True, soft_wrap=True)
+# Control characters, those that break or reorder a line, and halves of surrogate pairs.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spell out what a terminal would act on, as JSON does."""
+    return _UNSAFE.sub(lambda found: "\\n" if found[0] == "\n" else f"\\u{ord(found[0]):04x}", text)
 
 
 def say(message: str) -> None:
-    _console.print(Text(message))
+    _console.print(Text(printable(message)))
+
+
+@contextmanager
+def progress(label: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Gives a function that takes how many are done. Off a terminal, quick work says nothing."""
+    said_at = time.monotonic()
+
+    def describe(done: int) -> str:
+        return f"{label}: {done:,}" + ("" if total is None else f" of {total:,}")
+
+    def log(done: int) -> None:
+        nonlocal said_at
+        if time.monotonic() - said_at >= SECONDS_BETWEEN_PROGRESS_LINES:
+            said_at = time.monotonic()
+            say(describe(done))
+
+    if _console.is_terminal:
+        with _console.status(Text(label)) as status:
+            yield lambda done: status.update(Text(describe(done)))
+    else:
+        yield log
 
 
 @contextmanager
@@ -21,5 +53,7 @@ def reporting_errors() -> Iterator[None]:
     try:
         yield
     except DBOSError as error:
-        _console.print(Text.assemble(("error: ", "bold red"), " ".join(str(error).split())))
+        hints = [f"({hint})" for hint in getattr(error, "__notes__", ())]
+        message = " ".join(" ".join([str(error), *hints]).split())
+        _console.print(Text.assemble(("error: ", "bold red"), printable(message)))
         raise SystemExit(1) from None

@@ -1,0 +1,56 @@
+"""Which commands `workflow`, `queue` and `schedule` have."""
+
+from collections.abc import Callable
+
+import typer
+
+from dbos_pg.cli import inspecting, managing, producing, queues, schedules
+from dbos_pg.cli.options import DiscreetCommand
+
+
+def _group(name: str, help: str, **commands: Callable[..., None]) -> typer.Typer:
+    group = typer.Typer(name=name, help=help, no_args_is_help=True)
+    for command, function in commands.items():
+        group.command(command, cls=DiscreetCommand)(function)
+    return group
+
+
+workflow = _group(
+    "workflow",
+    "Look at, start and steer workflows.",
+    list=inspecting.list_workflows,
+    show=inspecting.show,
+    steps=inspecting.steps,
+    explain=inspecting.explain,
+    result=inspecting.result,
+    enqueue=producing.enqueue,
+    send=producing.send,
+    cancel=managing.cancel,
+    resume=managing.resume,
+    retry=managing.retry,
+    rewind=managing.rewind,
+    fork=managing.fork,
+    delete=managing.delete,
+)
+queue = _group(
+    "queue",
+    "Look at queues, and set their limits.",
+    list=queues.list_queues,
+    register=queues.register,
+    update=queues.update,
+    pause=queues.pause,
+    resume=queues.resume,
+    delete=queues.delete,
+)
+schedule = _group(
+    "schedule",
+    "Look at and change cron schedules.",
+    list=schedules.list_schedules,
+    create=schedules.create,
+    update=schedules.update,
+    pause=schedules.pause,
+    resume=schedules.resume,
+    trigger=schedules.trigger,
+    backfill=schedules.backfill,
+    delete=schedules.delete,
+)

@@ -1,0 +1,111 @@
+"""Durations, times, limits and JSON, as people type them."""
+
+import json
+import re
+import sys
+from datetime import date, datetime, time, timedelta
+from typing import Any
+
+from typer import BadParameter
+
+from dbos_pg.db.calls import NULL
+
+_UNITS = {
+    spelling: seconds
+    for spellings, seconds in {
+        "ms msec millisecond milliseconds": 0.001,
+        "s sec secs second seconds": 1,
+        "m min mins minute minutes": 60,
+        "h hr hrs hour hours": 3600,
+        "d day days": 86400,
+        "w wk week weeks": 604800,
+    }.items()
+    for spelling in spellings.split()
+}
+_NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
+_TERM = rf"({_NUMBER})\s*([a-z]+)[\s,]*"
+_NO_LIMIT = ("none", "off", "unlimited")
+
+
+def parse_duration(text: str) -> timedelta:
+    if (duration := _duration(text)) is None:
+        raise BadParameter(f"{text!r} is not a duration, such as 90s, 1h30m or '2 days'")
+    return duration
+
+
+def parse_time(text: str) -> datetime:
+    """A duration means that long ago, and a time with no offset is local."""
+    words = text.strip().lower()
+    now = datetime.now().astimezone()
+    try:
+        if words == "now":
+            return now
+        if words in ("today", "yesterday"):
+            day = date.today() - timedelta(days=words == "yesterday")
+            return datetime.combine(day, time()).astimezone()
+        if re.fullmatch(r"\d\d?:\d\d(:\d\d)?", words):
+            clock = time.fromisoformat(words if words[2] == ":" else f"0{words}")
+            return datetime.combine(date.today(), clock).astimezone()
+        # A bare number could as well be a year or a Unix time.
+        if re.search("[a-z]", words) and (ago := _duration(words.removesuffix("ago"))) is not None:
+            return now - ago
+        return datetime.fromisoformat(re.sub(r"\s*UTC$", "Z", words.upper())).astimezone()
+    except (ValueError, OverflowError):
+        raise BadParameter(
+            f"{text!r} is not a time, such as '2h ago', yesterday or '2026-01-31 09:00'"
+        ) from None
+
+
+def parse_limit(option: str, text: str | None) -> object:
+    if text is None:
+        return None
+    if text.strip().lower() in _NO_LIMIT:
+        return NULL
+    if not re.fullmatch(r"\s*\d[\d_]{0,8}\s*", text):
+        raise BadParameter(f"{text!r} is neither a count nor 'none'", param_hint=option)
+    return int(text.replace("_", ""))
+
+
+def parse_rate(option: str, text: str | None) -> tuple[object, object]:
+    """The limit and its period, from the likes of 100/min and '5 per 30s'."""
+    if text is None:
+        return None, None
+    if text.strip().lower() in _NO_LIMIT:
+        return NULL, NULL
+    found = re.fullmatch(r"(\d{1,9})\s*(?:/|per)\s*(.+)", text.strip().lower())
+    period = found and _duration(f"1{found[2]}" if found[2].isalpha() else found[2])
+    if found is None or period is None:
+        raise BadParameter(f"{text!r} is not a rate, such as 100/min or 5/30s", param_hint=option)
+    return int(found[1]), period
+
+
+def parse_json(text: str) -> str:
+    """Gives the text as it was typed, so that no number is rounded. `-` reads standard input."""
+    if text == "-":
+        text = sys.stdin.read()
+    try:
+        json.loads(text, parse_constant=_refuse_constant)
+    except ValueError as error:
+        raise BadParameter(
+            f"not JSON ({error}). Text needs double quotes that the shell keeps: '\"yes\"'"
+        ) from None
+    return text
+
+
+def _duration(text: str) -> timedelta | None:
+    words = text.strip().lower()
+    if re.fullmatch(_NUMBER, words):
+        words += "s"
+    elif clock := re.fullmatch(r"(\d+):(\d\d):(\d\d)", words):
+        words = "{}h{}m{}s".format(*clock.groups())
+    if not re.fullmatch(f"(?:{_TERM})+", words):
+        return None
+    try:
+        terms = re.findall(_TERM, words)
+        return timedelta(seconds=sum(float(count) * _UNITS[unit] for count, unit in terms))
+    except (KeyError, OverflowError):
+        return None
+
+
+def _refuse_constant(name: str) -> Any:
+    raise ValueError(f"it has no {name}")

@@ -1,0 +1,109 @@
+"""`dbos-pg workflow enqueue` and `send`."""
+
+from datetime import timedelta
+from typing import Annotated
+
+import typer
+
+from dbos_pg.cli.options import (
+    Application,
+    AsJson,
+    ClassName,
+    ConfigName,
+    DatabaseUrl,
+    PartitionKey,
+    Queue,
+    Version,
+    WorkflowId,
+    duration_option,
+    json_option,
+    text_option,
+)
+from dbos_pg.cli.output import say
+from dbos_pg.cli.parsing import parse_json
+from dbos_pg.cli.printing import print_json, print_lines
+from dbos_pg.cli.session import call
+
+
+def enqueue(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The workflow's name.")],
+    arguments: Annotated[
+        str,
+        typer.Argument(
+            parser=parse_json,
+            metavar="ARGS",
+            help="A JSON array, or an object of named arguments. - reads standard input.",
+        ),
+    ] = "[]",
+    queue: Queue = None,
+    workflow_id: Annotated[str | None, text_option("--id", metavar="ID", help="Its id.")] = None,
+    delay: Annotated[timedelta | None, duration_option(help="Start no sooner than this.")] = None,
+    timeout: Annotated[timedelta | None, duration_option(help="Cancel it after this.")] = None,
+    priority: Annotated[int | None, typer.Option(metavar="N", help="Lower goes first.")] = None,
+    partition_key: PartitionKey = None,
+    deduplication_id: Annotated[
+        str | None, text_option(metavar="KEY", help="Refuse it while another holds this key.")
+    ] = None,
+    return_existing: Annotated[
+        bool, typer.Option("--return-existing", help="Print the key's holder instead.")
+    ] = False,
+    attributes: Annotated[str | None, json_option(help="An object to find it by.")] = None,
+    application: Application = None,
+    version: Version = None,
+    class_name: ClassName = None,
+    config_name: ConfigName = None,
+    as_json: AsJson = False,
+    database_url: DatabaseUrl = None,
+) -> None:
+    """Enqueue a workflow, and print its id."""
+    [row] = call(
+        database_url,
+        "enqueue",
+        workflow_name=name,
+        args=arguments,
+        queue_name=queue,
+        workflow_id=workflow_id,
+        delay=delay,
+        timeout=timeout,
+        priority=priority,
+        partition_key=partition_key,
+        deduplication_id=deduplication_id,
+        duplication_policy="return_existing" if return_existing else None,
+        attributes=attributes,
+        application=application,
+        version=version,
+        class_name=class_name,
+        config_name=config_name,
+    )
+    print_new_id(row["enqueue"], as_json)
+
+
+def send(
+    workflow_id: WorkflowId,
+    message: Annotated[
+        str,
+        typer.Argument(parser=parse_json, metavar="MESSAGE", help="JSON. - reads standard input."),
+    ],
+    topic: Annotated[str | None, text_option(help="The topic that it receives on.")] = None,
+    idempotency_key: Annotated[
+        str | None, text_option(metavar="KEY", help="Deliver only one message with this key.")
+    ] = None,
+    database_url: DatabaseUrl = None,
+) -> None:
+    """Send a message to a workflow."""
+    call(
+        database_url,
+        "send_message",
+        destination_id=workflow_id,
+        message=message,
+        topic=topic,
+        message_id=idempotency_key,
+    )
+    say(f"Sent to {workflow_id}.")
+
+
+def print_new_id(workflow_id: str, as_json: bool) -> None:
+    if as_json:
+        print_json({"workflow_id": workflow_id})
+    else:
+        print_lines([workflow_id])

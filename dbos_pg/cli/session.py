@@ -1,0 +1,52 @@
+"""A command's connection, whose failures become one-line errors."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psycopg
+
+from dbos_pg.api.rows import readable_cursor
+from dbos_pg.cli.printing import Row
+from dbos_pg.db.calls import Call
+from dbos_pg.db.connection import Connection, connect
+from dbos_pg.db.database import explained
+from dbos_pg.errors import DBOSError, InvalidArgument, SchemaError, WorkflowNotFound
+
+
+class Session:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+
+    def query(self, statement: str, *parameters: object) -> list[Row]:
+        # An explicit transaction is `read committed`, whatever the database's default.
+        with self.connection.transaction():
+            return readable_cursor(self.connection).execute(statement, parameters).fetchall()
+
+    def call(self, function: str, /, **arguments: object) -> list[Row]:
+        call = Call(function, **arguments)
+        return self.query(call.statement, *call.parameters)
+
+    def workflow(self, workflow_id: str) -> Row:
+        for row in self.query("select * from dbos.workflows where workflow_id = %s", workflow_id):
+            return row
+        raise WorkflowNotFound(f"workflow_id {workflow_id!r} does not exist")
+
+
+@contextmanager
+def session(database_url: str | None) -> Iterator[Session]:
+    try:
+        with connect(database_url) as connection:
+            yield Session(connection)
+    except (psycopg.errors.UndefinedTable, psycopg.errors.UndefinedFunction):
+        raise SchemaError("the dbos schema is missing or too old. Run `dbos-pg migrate`.") from None
+    except psycopg.Error as error:
+        if isinstance(known := explained(error), DBOSError):
+            raise known from None
+        raise DBOSError(error.diag.message_primary or str(error)) from None
+    except UnicodeEncodeError:
+        raise InvalidArgument("an argument is not valid UTF-8") from None
+
+
+def call(database_url: str | None, function: str, /, **arguments: object) -> list[Row]:
+    with session(database_url) as database:
+        return database.call(function, **arguments)
