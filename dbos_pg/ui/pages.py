@@ -53,8 +53,9 @@ def overview(visit: Visit, store: Store) -> Response:
 
 def workflows(visit: Visit, store: Store) -> Response:
     search, now, period = visit.typed("q"), store.now(), _period(visit)
-    # A whole id is found by its key, where a prefix may have to read every row.
-    if search and store.query("select name from dbos.workflows where workflow_id = %s", search):
+    # The box in the header opens a workflow when it is given a whole id.
+    by_id = "select name from dbos.workflows where workflow_id = %s"
+    if visit.text("open") and store.query(by_id, search):
         return visit.redirect("/workflow", id=search)
     rows = _listed(
         store,

@@ -38,8 +38,8 @@ def test_a_person_finds_a_workflow_then_cancels_resumes_and_forks_it(app, db, da
         assert find("rect.backlog").size["height"] > 0
         assert find("header").value_of_css_property("display") == "flex"
 
-        find("header input").send_keys("a/..\n")
-        find("a.id").click()
+        find("[type=search]").send_keys("a/..\n")
+        find(".filters + section a.id").click()
         find(".step summary").click()
         assert find(".heading .id").text == MARKUP
         assert find(".step pre").text == '"<b>bold</b>"'

@@ -71,7 +71,7 @@ def test_pages_through_a_search(dashboard, db, enqueue):
     assert len(listed_ids(first)) == 50
     assert sorted(listed_ids(first) + listed_ids(second)) == sorted(f"g/{n + 1}" for n in range(70))
     assert next_page(dashboard, second) is None
-    assert dashboard.get("/workflows?q=other").url.path == "/workflow"
+    assert dashboard.get("/workflows?q=other&open=1").url.path == "/workflow"
 
 
 def test_a_page_stays_small_whatever_is_stored(dashboard, db, enqueue):
