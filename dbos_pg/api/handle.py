@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from dbos_pg.api.gateway import Gateway
+from dbos_pg.api.launches import launched
 from dbos_pg.api.rows import WorkflowStatus, read_status
 from dbos_pg.core.arguments import Duration, to_seconds
 from dbos_pg.core.operations import Operation
@@ -81,6 +82,11 @@ class WorkflowHandle(Generic[R]):
         )
         if rows is None:
             raise TimeoutError(f"workflow {self.workflow_id!r} has not finished yet")
+        if rows and rows[0][1] == "CANCELLED":
+            # A caller who has heard of the end must not then see a run here start another step.
+            for worker in list(launched):
+                if self.workflow_id in worker.holdings:
+                    yield worker.lease.check_now().within(1)
         return rows
 
     def _load(self, rows: list[Any], hint: Hint) -> R:

@@ -3,6 +3,7 @@
 import json
 import traceback
 from contextlib import suppress
+from types import FrameType
 from typing import Any
 
 from dbos_pg import errors
@@ -53,11 +54,19 @@ def load_error(text: str | None) -> Exception:
     return error
 
 
+def _is_ours(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("dbos_pg.")
+
+
 def _traceback(error: Exception) -> str | None:
     if isinstance(error.__cause__, RecordedTraceback):
         return printable(error.__cause__.args[0], 2 * _TRACEBACK_LIMIT)
     try:
-        return printable("".join(traceback.format_exception(error)), _TRACEBACK_LIMIT)
+        frames = error.__traceback__
+        while frames is not None and _is_ours(frames.tb_frame):
+            frames = frames.tb_next
+        lines = traceback.format_exception(type(error), error, frames or error.__traceback__)
+        return printable("".join(lines), _TRACEBACK_LIMIT)
     except Exception:
         return None
 

@@ -49,6 +49,9 @@ class Holdings:
             if not self._runs:
                 self._changed.notify_all()
 
+    def __contains__(self, workflow_id: str) -> bool:
+        return workflow_id in self._runs
+
     def snapshot(self) -> Snapshot:
         with self._changed:
             return Snapshot(dict(self._runs), frozenset(self._open_claims), self._last_claim)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import psycopg
 
+from dbos_pg.core.promise import Promise
 from dbos_pg.core.threads import Repeater
 from dbos_pg.db.calls import Call, as_refusal, to_json
 from dbos_pg.db.connection import Connection, open_connection
@@ -30,6 +31,7 @@ class Lease:
         self._link = Link("lease", worker.engine.settings, max(self._seconds / 4, 1), self._detach)
         self._thread = Repeater("lease", self._beat)
         self._is_attached = False
+        self._next_check: Promise[None] = Promise()
         self.worker_id = _new_id()
         self.version = ""
 
@@ -45,8 +47,11 @@ class Lease:
         self._beat()
         self._thread.start()
 
-    def check_now(self) -> None:
+    def check_now(self) -> Promise[None]:
+        """Resolved once the runs have been told what a heartbeat that starts after this found."""
+        checked = self._next_check
         self._thread.poke()
+        return checked
 
     def retire(self) -> None:
         self._thread.stop(timeout=0)
@@ -79,6 +84,13 @@ class Lease:
         self._is_attached = False
 
     def _beat(self) -> float:
+        checked, self._next_check = self._next_check, Promise()
+        try:
+            return self._reconcile()
+        finally:
+            checked.resolve(None)
+
+    def _reconcile(self) -> float:
         snapshot = self._worker.holdings.snapshot()
         try:
             states = self._link.use(lambda connection: self._renew(connection, snapshot))
