@@ -2,6 +2,7 @@ from datetime import UTC, datetime
 
 from dbos_pg.worker.ticks import BadSchedule, ticks_in
 from tests.sql.engine import call, value
+from tests.support import wait_until
 from tests.support.clock import set_clock_offset
 from tests.workflows.helpers import column
 
@@ -41,3 +42,10 @@ def fire_at(db, time):
     move_clock_to(db, time)
     for span in due_spans(db):
         value(db, "fire_schedule", span)
+
+
+def advance_to(db, time):
+    move_clock_to(db, time)
+    query = """select bool_and(coalesce(next_fire_at > %s, false) and not is_backfilling)
+        from dbos.schedules where status = 'ACTIVE' and error is null"""
+    wait_until(lambda: column(db, query, utc(time)) == [True])

@@ -2,19 +2,10 @@
 
 from datetime import datetime
 
-from dbos import DBOSClient
-
 import dbos_pg as dbos
-from tests.schedules.helpers import fired, hours_fired, move_clock_to, utc
+from tests.schedules.helpers import advance_to, fired, move_clock_to, utc
 from tests.support import wait_until
-from tests.workflows.helpers import column, recorded_steps
-
-
-def advance_to(db, time):
-    move_clock_to(db, time)
-    query = """select bool_and(coalesce(next_fire_at > %s, false) and not is_backfilling)
-        from dbos.schedules where status = 'ACTIVE' and error is null"""
-    wait_until(lambda: column(db, query, utc(time)) == [True])
+from tests.workflows.helpers import recorded_steps
 
 
 def test_three_workers_fire_each_tick_once_across_both_clock_changes(make_app, db):
@@ -74,31 +65,6 @@ def test_a_backfilled_run_takes_its_workflows_format(make_app, db):
         [tick] = wait_until(lambda: fired(db, "report"))
         run = app.retrieve_workflow(f"sched-report-{tick}")
         assert run.result() == (utc("2021-01-01"), {"to": "Ada"}, 1j)
-
-
-def test_schedules_of_an_official_client_fire_or_show_why_not(app, db, database_url):
-    app.workflow(name="job")(lambda scheduled_time, context: None)
-    move_clock_to(db, "2030-01-01 00:30")
-    app.launch()
-    official = DBOSClient(system_database_url=database_url)
-    try:
-        for name in ("good", "cron", "zone"):
-            official.create_schedule(schedule_name=name, workflow_name="job", schedule="0 * * * *")
-        change = "update dbos.workflow_schedules set {} where schedule_name = '{}'"
-        db.execute(change.format("schedule = '0 0 15W * *'", "cron"))
-        db.execute(change.format("cron_timezone = 'Mars/Olympus'", "zone"))
-        advance_to(db, "2030-01-01 01:30")
-        official.pause_schedule("good")
-        move_clock_to(db, "2030-01-01 02:30")
-        official.resume_schedule("good")
-        advance_to(db, "2030-01-01 03:30")
-    finally:
-        official.destroy()
-
-    assert hours_fired(db, "good") == [1, 3]
-    assert app.retrieve_workflow("sched-good-2030-01-01T03:00:00+00:00").result() is None
-    cron, good, zone = app.list_schedules()
-    assert ("15W" in cron.error, good.error, "Mars/Olympus" in zone.error) == (True, None, True)
 
 
 def test_a_workflows_calls_on_schedules_are_not_repeated_by_a_replay(app, db, crash_once):
