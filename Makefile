@@ -14,6 +14,7 @@ export PATH := $(PATH):$(CURDIR)/.tools/postgres/bin:$(CURDIR)/.tools/node/bin
 
 .PHONY: test lint demo bench revision environment postgres node docs chromium
 
+# AWKWARD=1 runs it for an owner who is no superuser, on databases with unusual defaults.
 test: postgres node chromium
 	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist worksteal $(ARGS)
 

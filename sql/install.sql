@@ -1,6 +1,7 @@
 -- Installs or upgrades dbos_pg. Safe to repeat, and never downgrades.
 set local transaction_isolation = 'read committed';
 set local search_path = pg_catalog, pg_temp;
+set local standard_conforming_strings = on;
 set local client_min_messages = warning;
 -- A function may refer to one in a later file.
 set local check_function_bodies = off;

@@ -1,4 +1,8 @@
-"""Real Postgres for every test: one server a pytest process, and one database a test."""
+"""Real Postgres for every test: one server a pytest process, and one database a test.
+
+With AWKWARD=1, the product connects as an owner who is no superuser, to databases with the defaults
+of tests/support/awkward.py. `db` and `connect()` stay the superuser's, with plain settings.
+"""
 
 import os
 import uuid
@@ -13,7 +17,10 @@ from dbos_pg.db.installer import install
 from dbos_pg.devserver import DevServer
 from dbos_pg.devserver.server import SUPERUSER
 from tests.support.apps import app, make_app  # noqa: F401
+from tests.support.awkward import as_superuser, make_awkward
 from tests.support.processes import Process
+
+IS_AWKWARD = os.environ.get("AWKWARD", "") not in ("", "0")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -44,7 +51,7 @@ def executor(server):
 def template(server, executor):
     """The name of a database with the schema installed, to clone."""
     with _database(executor, executor.template_dbname) as name:
-        _install(server.url(name))
+        _install(_product_url(server, name))
         yield name
 
 
@@ -52,14 +59,14 @@ def template(server, executor):
 def database_url(server, executor, template):
     """A fresh database with the schema installed."""
     with _database(executor, f"test_{uuid.uuid4().hex}", template) as name:
-        yield server.url(name)
+        yield _product_url(server, name)
 
 
 @pytest.fixture
 def empty_database_url(server, executor):
     """A fresh database with nothing in it."""
     with _database(executor, f"empty_{uuid.uuid4().hex}") as name:
-        yield server.url(name)
+        yield _product_url(server, name)
 
 
 @pytest.fixture
@@ -67,7 +74,8 @@ def connect(database_url):
     """Opens connections, in autocommit mode unless told otherwise, and closes them afterwards."""
     with ExitStack() as cleanup:
 
-        def connect(url=database_url, *, autocommit=True, **options):
+        def connect(url=None, *, autocommit=True, **options):
+            url = url or as_superuser(database_url)
             connection = psycopg.connect(url, autocommit=autocommit, **options)
             cleanup.callback(connection.close)
             return connection
@@ -114,6 +122,10 @@ def _database(executor, name, template=None):
         template_dbname=template,
     ):
         yield name
+
+
+def _product_url(server, name):
+    return make_awkward(server, name) if IS_AWKWARD else server.url(name)
 
 
 def _install(url):

@@ -43,6 +43,11 @@ class Connection(psycopg.Connection[TupleRow]):
                 self._needs_begin = True
             else:
                 self.execute("set default_transaction_isolation = 'read committed'")
+        # psycopg reads times and intervals in no other styles.
+        if not (self.info.parameter_status("DateStyle") or "").startswith("ISO"):
+            self.execute("set datestyle = iso", prepare=False)
+        if self.info.parameter_status("IntervalStyle") != "postgres":
+            self.execute("set intervalstyle = postgres", prepare=False)
 
     def rows(self, statement: str, parameters: Sequence[object], **cursor: Any) -> list[Any]:
         with self.transaction() if self._needs_begin else nullcontext():

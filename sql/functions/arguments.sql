@@ -19,7 +19,7 @@ begin
         perform dbos._refuse(format(
             '%s is %s bytes long; the limit is %s', p_argument, octet_length(p_value), p_max_bytes
         ));
-    elsif p_value !~ '\S' then
+    elsif p_value !~ E'\\S' then
         perform dbos._refuse(p_argument || ' must not be empty or blank');
     end if;
     return p_value;

@@ -19,16 +19,17 @@ begin
         v_plain := case p_title
             when 'day of the month' then regexp_replace(lower(v_part), '^lw?$', '1')
             when 'day of the week'
-                then regexp_replace(lower(v_part), '^([0-9]+)l$|^(\w+)#[1-5]$', '\1\2')
+                then regexp_replace(lower(v_part), E'^([0-9]+)l$|^(\\w+)#[1-5]$', E'\\1\\2')
             else lower(v_part)
         end;
         for v_index in 1..cardinality(p_names) loop
             v_plain := regexp_replace(
-                v_plain, '(^|-)' || p_names[v_index] || '\M', '\1 ' || p_low + v_index - 1, 'g'
+                v_plain, '(^|-)' || p_names[v_index] || E'\\M',
+                E'\\1 ' || p_low + v_index - 1, 'g'
             );
         end loop;
         v_found := regexp_match(
-            regexp_replace(replace(v_plain, ' ', ''), '^\*(?=/|$)', p_low || '-' || p_high),
+            regexp_replace(replace(v_plain, ' ', ''), E'^\\*(?=/|$)', p_low || '-' || p_high),
             '^([0-9]{1,4})(?:-([0-9]{1,4}))?(?:/(0*[1-9][0-9]{0,3}))?$'
         );
         v_first := v_found[1];
@@ -58,7 +59,7 @@ create or replace function dbos._checked_cron(p_cron text)
 returns text
 language plpgsql as $$
 declare
-    v_cron text := btrim(regexp_replace(dbos._required_name('cron', p_cron), '\s+', ' ', 'g'));
+    v_cron text := btrim(regexp_replace(dbos._required_name('cron', p_cron), E'\\s+', ' ', 'g'));
     v_fields text[];
     v_days integer[];
     v_months integer[];
@@ -74,7 +75,7 @@ begin
         else replace(v_cron, '?', '*')
     end;
     -- Sunday is day 0, unless it ends a range.
-    v_cron := regexp_replace(v_cron, '\m(mon|tue|wed|thu|fri|sat)-sun\M', '\1-7', 'gi');
+    v_cron := regexp_replace(v_cron, E'\\m(mon|tue|wed|thu|fri|sat)-sun\\M', E'\\1-7', 'gi');
 
     v_fields := string_to_array(v_cron, ' ');
     if cardinality(v_fields) = 5 then

@@ -29,7 +29,7 @@ begin
     end if;
 
     -- Spacing means nothing to readers, so a large payload is not worth the regular expression.
-    if octet_length(p_json) > 65536 or p_json !~ '\s' then
+    if octet_length(p_json) > 65536 or p_json !~ E'\\s' then
         return p_json;
     end if;
     return regexp_replace(p_json, E'("(?:[^"\\\\]|\\\\.)*")|\\s+', E'\\1', 'g');

@@ -14,7 +14,7 @@ language sql strict as $$
             end,
             '{pending,enqueued,delayed,success,error,cancelled,max_recovery_attempts_exceeded}'
         ))
-        from regexp_split_to_table(btrim(p_statuses), '\s*,\s*') as given (word)
+        from regexp_split_to_table(btrim(p_statuses), E'\\s*,\\s*') as given (word)
     );
 $$;
 
