@@ -12,11 +12,16 @@ export UV_PROJECT_ENVIRONMENT := .venv
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(PATH):$(CURDIR)/.tools/postgres/bin:$(CURDIR)/.tools/node/bin
 
-.PHONY: test lint demo bench revision environment postgres node docs chromium
+.PHONY: test chaos interop lint demo bench revision environment postgres node docs chromium
 
 # AWKWARD=1 runs it for an owner who is no superuser, on databases with unusual defaults.
 test: postgres node chromium
 	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist worksteal $(ARGS)
+
+interop: postgres
+	$(SYNC) --group bench
+	@.ci/ensure-node $(UV) tests/interop/node
+	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist worksteal tests/interop $(ARGS)
 
 lint: environment
 	$(BIN)/ruff check
@@ -24,6 +29,9 @@ lint: environment
 	$(BIN)/mypy
 	$(BIN)/sqlfluff lint sql
 	$(BIN)/python -m tests.lint
+
+chaos: postgres
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 demo: postgres
 	$(BIN)/python -m examples.orders.demo
@@ -36,12 +44,17 @@ bench: postgres
 revision: environment
 	$(BIN)/python -m tests.lint.revision
 
+# Run at each release, once its version is set. The suite then upgrades it for ever after.
+.PHONY: freeze
+freeze: postgres
+	$(BIN)/python -m tests.install.freeze
+
 # Run after changing a public signature, docstring or `comment on`, to rewrite the references.
 docs: postgres
 	$(BIN)/python -m tests.docs.reference
 
 node: $(UV)
-	@.ci/ensure-node $(UV)
+	@.ci/ensure-node $(UV) examples/node
 
 environment: $(UV)
 	$(SYNC)

@@ -1,0 +1,1 @@
+"""Workers under faults, checked against a ledger that owes nothing to the engine."""

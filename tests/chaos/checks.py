@@ -1,0 +1,161 @@
+"""The promise, as checks of the database against the ledger. Each yields its violations."""
+
+from collections import Counter, defaultdict
+from functools import cached_property
+
+from psycopg.rows import namedtuple_row
+
+from tests.chaos import workflows
+from tests.chaos.producers import LETTER
+
+CHILDREN = {"parent": 2, "conversation": 1}
+WORKFLOWS = """
+    select workflow_id, name, status, parent_id, started_at, output::json, error::text, reason
+    from dbos.workflows
+"""
+
+
+class Evidence:
+    def __init__(self, db, ledger, requests, answers):
+        self.db, self.ledger, self.requests, self.answers = db, ledger, requests, answers
+        rows = db.cursor(row_factory=namedtuple_row).execute(WORKFLOWS)
+        self.rows = {row.workflow_id: row for row in rows}
+        self.outputs = {id: row.output for id, row in self.rows.items() if row.status == "SUCCESS"}
+
+    @cached_property
+    def bodies(self):
+        """Each execution of a step's body that reached its end, by nonce: (began, ended)."""
+        began = {entry.nonce: entry for entry in self.ledger if entry.event == "began"}
+        return {e.nonce: (began[e.nonce], e) for e in self.ledger if e.event == "ended"}
+
+
+def nothing_lost(evidence):
+    children = defaultdict(list)
+    for row in evidence.rows.values():
+        children[row.parent_id].append(row.workflow_id)
+        if row.status != "SUCCESS":
+            yield f"{row.workflow_id} is {row.status}: {row.error or row.reason}"
+    asked = {request.id for request in evidence.requests}
+    yield from (f"{id} was enqueued, and is gone" for id in asked - evidence.rows.keys())
+    yield from (f"{id} was never asked for" for id in set(children[None]) - asked)
+    for id, output in evidence.outputs.items():
+        given = [evidence.outputs.get(child) for child in sorted(children[id])]
+        if len(given) != CHILDREN.get(evidence.rows[id].name, 0):
+            yield f"{id} has {len(given)} children"
+        elif given != output.get("children", []):
+            yield f"{id} was given {output['children']}, and its children returned {given}"
+    for id, answer in evidence.answers.items():
+        if answer != evidence.outputs.get(id):
+            yield f"the caller of {id} was given {answer}, which is not its result"
+
+
+def no_recorded_step_run_again(evidence):
+    return reruns(evidence.ledger)
+
+
+def reruns(ledger):
+    """A step is known to be recorded from the first `saw` on.
+
+    A body that begins later is not enough to convict: its run may have been claimed earlier and
+    then frozen, and is fenced at its checkpoint. It is convicted if it cannot be that: its process
+    was born after the record, or its run had seen the record, or the engine accepted its result.
+    """
+    born, first_saw, seen_by = {}, {}, set()
+    for entry in ledger:
+        step = (entry.workflow_id, entry.step)
+        record = first_saw.get(step)
+        if entry.event == "born":
+            born[entry.process] = entry.at
+        elif entry.event == "saw":
+            seen_by.add((entry.run, entry.step))
+            if first_saw.setdefault(step, entry).nonce != entry.nonce:
+                yield f"{step} was recorded twice, by {record.process} and {entry.process}"
+        elif (
+            entry.event == "began"
+            and record
+            and (born[entry.process] > record.at or (entry.run, entry.step) in seen_by)
+        ):
+            yield f"{step} was recorded, and {entry.process} ran it again"
+
+
+def results_are_what_ran(evidence):
+    for entry in evidence.ledger:
+        if entry.event == "saw" and (output := evidence.outputs.get(entry.workflow_id)):
+            began, _ = evidence.bodies.get(entry.nonce, (None, None))
+            if not began or (began.workflow_id, began.step) != (entry.workflow_id, entry.step):
+                yield f"{entry.workflow_id} was given a result that {entry.step} never returned"
+            elif output.get(entry.step) != entry.nonce:
+                yield f"{entry.workflow_id} went on from a result of {entry.step} that did not last"
+
+
+def transactions_once(evidence):
+    paid = defaultdict(list)
+    for id, nonce in evidence.db.execute("select workflow_id, nonce from payments"):
+        paid[id].append(nonce)
+    for id, output in evidence.outputs.items():
+        if (committed := paid.get(id, [])) != ([output["pay"]] if "pay" in output else []):
+            yield f"{id} recorded {output.get('pay')}, and committed {committed}"
+    [(balance,)] = evidence.db.execute("select sum(balance) from accounts")
+    if balance != len(paid):
+        yield f"the accounts hold {balance} after {len(paid)} payments"
+
+
+def messages_once(evidence):
+    rows = evidence.db.execute("select destination_uuid from dbos.notifications")
+    stored = Counter(id for (id,) in rows)
+    for id, output in evidence.outputs.items():
+        if evidence.rows[id].name == "conversation":
+            sent = ["one", "two", LETTER] if id.startswith("call.") else ["one", "two"]
+            if output["heard"] != sent or stored[id] != len(sent):
+                yield f"{id} was sent {sent}, heard {output['heard']}, and has {stored[id]} stored"
+
+
+def limits_held(evidence):
+    """A workflow holds its slot at least from its first step's start to its recorded step's end."""
+    first_began = {}
+    for entry in evidence.ledger:
+        if entry.event == "began":
+            first_began.setdefault(entry.workflow_id, entry.at)
+    spans = defaultdict(list)
+    for id, name, queue, key, _ in evidence.requests:
+        if name == "limited" and (output := evidence.outputs.get(id)):
+            began, ended = evidence.bodies[output["only"]]
+            limit = workflows.PARTITION_CONCURRENCY if key else workflows.CONCURRENCY
+            spans[key or queue, limit].append((first_began[id], ended.at))
+            if not key:
+                place = f"{queue} on {began.process}"
+                spans[place, workflows.WORKER_CONCURRENCY].append((began.at, ended.at))
+    for (place, limit), held in spans.items():
+        if (most := most_at_once(held)) > limit:
+            yield f"{place} ran {most} at once, and its limit is {limit}"
+
+    # Only the database knows the instant of a claim.
+    paced = [evidence.rows.get(each.id) for each in evidence.requests if each.queue == "paced"]
+    starts = sorted(row.started_at for row in paced if row and row.started_at)
+    limit, period = workflows.RATE_LIMIT
+    for first, last in zip(starts, starts[limit:], strict=False):
+        if (last - first).total_seconds() < period:
+            yield f"paced started {limit + 1} between {first} and {last}"
+
+
+def most_at_once(spans):
+    running = most = 0
+    for _, change in sorted([(start, 1) for start, _ in spans] + [(end, -1) for _, end in spans]):
+        running += change
+        most = max(most, running)
+    return most
+
+
+def invariants_hold(evidence):
+    return map(str, evidence.db.execute("select * from dbos.check_invariants()"))
+
+
+CHECKS = (
+    nothing_lost,
+    no_recorded_step_run_again,
+    results_are_what_ran,
+    transactions_once,
+    messages_once,
+    limits_held,
+    invariants_hold,
+)

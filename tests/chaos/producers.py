@@ -1,0 +1,125 @@
+"""Those who ask for work, and remember every request that was acknowledged."""
+
+import itertools
+import threading
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+import psycopg
+
+import dbos_pg as dbos
+from tests.chaos.workflows import APPLICATION
+
+# Workflow and queue, to their share in a hundred.
+MIX = {
+    ("light", "open"): 78,
+    ("steps", "open"): 3,
+    ("slow", "open"): 3,
+    ("payment", "open"): 2,
+    ("payment_async", "open"): 2,
+    ("sleeper", "open"): 2,
+    ("parent", "open"): 2,
+    ("conversation", "open"): 2,
+    ("limited", "narrow"): 2,
+    ("limited", "keyed"): 2,
+    ("light", "paced"): 2,
+}
+# Limited work comes in bursts, or it would seldom reach its limit.
+BURST = 12
+ENQUEUE = """
+    select dbos.enqueue(
+        name, json_build_array(number), queue, workflow_id => id, partition_key => key
+    )
+    from unnest(%s::text[], %s::text[], %s::text[], %s::text[], %s::int[])
+        as request (id, name, queue, key, number)
+"""
+LETTER = "dear workflow"
+
+
+class Request(NamedTuple):
+    id: str
+    name: str
+    queue: str
+    key: str | None
+    number: int
+
+
+class Producers:
+    """A feeder that enqueues steadily in SQL, and a `Client` that goes through the proxy."""
+
+    def __init__(self, random, url, proxied_url):
+        self._random, self._url, self._proxied_url = random, url, proxied_url
+        self.acknowledged = []
+        self.answers = {}
+        self.failures = []
+        self._is_stopping = threading.Event()
+
+    def start(self, per_second):
+        self._threads = [
+            threading.Thread(target=self._guarded, args=job, name=job[0].__name__, daemon=True)
+            for job in ([self._feed, per_second], [self._call])
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def stop(self):
+        self._is_stopping.set()
+
+    def are_done(self):
+        return not any(thread.is_alive() for thread in self._threads)
+
+    def _guarded(self, job, *args):
+        try:
+            job(*args)
+        except Exception as error:
+            self.failures.append(f"a producer got {error!r}")
+
+    def _requests(self):
+        kinds = list(MIX)
+        sizes = {kind: 1 if kind[1] == "open" else BURST for kind in kinds}
+        weights = [MIX[kind] / sizes[kind] for kind in kinds]
+        numbers = itertools.count()
+        while True:
+            [(name, queue)] = self._random.choices(kinds, weights)
+            for number in itertools.islice(numbers, sizes[name, queue]):
+                key = f"tenant-{number % 3}" if queue == "keyed" else None
+                yield Request(f"{name}.{number}", name, queue, key, number)
+
+    def _feed(self, per_second):
+        requests, started = self._requests(), time.monotonic()
+        batch, fed = [], 0
+        while batch or not self._is_stopping.is_set():
+            with (
+                suppress(psycopg.OperationalError),
+                psycopg.connect(self._url, autocommit=True) as db,
+            ):
+                while batch or not self._is_stopping.wait(0.1):
+                    due = int((time.monotonic() - started) * per_second) - fed
+                    # A batch whose reply was lost is sent again as it was.
+                    if batch := batch or list(itertools.islice(requests, min(due, 500))):
+                        db.execute(ENQUEUE, [list(column) for column in zip(*batch, strict=True)])
+                        self.acknowledged += batch
+                        batch, fed = [], fed + len(batch)
+            time.sleep(0.05)
+
+    def _call(self):
+        with dbos.Client(self._proxied_url, APPLICATION, pool_size=2) as client:
+            for number in itertools.count():
+                if self._is_stopping.wait(0.2):
+                    return
+                id = f"call.{number}"
+                handle = _retried(
+                    client.enqueue, "conversation", number, 1, queue="open", workflow_id=id
+                )
+                self.acknowledged.append(Request(id, "conversation", "open", None, number))
+                _retried(client.send, id, LETTER, "letters", idempotency_key="letter")
+                self.answers[id] = _retried(handle.result)
+
+
+def _retried(call, *args, **kwargs):
+    while True:
+        try:
+            return call(*args, **kwargs)
+        except dbos.DatabaseUnavailable:
+            time.sleep(0.1)

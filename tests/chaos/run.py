@@ -1,0 +1,107 @@
+"""One run: start everything, feed it under faults, let it settle, and check."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass
+from random import Random
+
+import psycopg
+
+from dbos_pg.db.installer import install
+from dbos_pg.devserver import DevServer
+from tests.chaos.checks import CHECKS, Evidence
+from tests.chaos.faults import KINDS, Faults
+from tests.chaos.fleet import SIZE, Fleet
+from tests.chaos.ledger import read_ledger
+from tests.chaos.producers import Producers
+from tests.chaos.workflows import TABLES
+from tests.support import wait_until
+from tests.support.proxy import Proxy
+
+FAULT_INTERVAL = 2.4
+# Work that makes no progress for this long, with no new fault, is hung.
+HUNG_SECONDS = 40
+# Frequent checkpoints keep the recovery from each restart short.
+SETTINGS = {"max_connections": 200, "max_wal_size": "128MB"}
+UNFINISHED = """
+    select count(*) from dbos.workflow_status where status in ('PENDING', 'ENQUEUED', 'DELAYED')
+"""
+SESSIONS = """
+    select application_name, state, query from pg_stat_activity
+    where backend_type = 'client backend' and pid <> pg_backend_pid()
+"""
+
+
+@dataclass
+class Report:
+    finished: int
+    faults: Counter
+    repeated_steps: int
+    violations: list[str]
+
+
+def run_chaos(directory, *, seed, seconds, workflows, kinds=tuple(KINDS), sabotage=None):
+    """Feeds `workflows` over `seconds`. `sabotage` is SQL that breaks the installed engine."""
+    with (
+        DevServer(fsync=True, settings=SETTINGS) as server,
+        Proxy(server.url(), linger=30) as proxy,
+    ):
+        with psycopg.connect(server.url(), autocommit=True) as db:
+            install(db)
+            db.execute(TABLES)
+            if sabotage:
+                db.execute(sabotage)
+
+        with Fleet(proxy.url, directory) as fleet:
+            wait_until(lambda: len(fleet.serving()) == SIZE, timeout=60)
+            producers = Producers(Random(f"work {seed}"), server.url(), proxy.url)
+            faults = Faults(Random(f"faults {seed}"), server, proxy, fleet)
+            producers.start(workflows / seconds)
+            try:
+                faults.inflict(kinds, seconds, min(FAULT_INTERVAL, seconds / (len(kinds) + 1)))
+            finally:
+                producers.stop()
+            wait_until(fleet.thaw_those_due)
+
+            with psycopg.connect(server.url(), autocommit=True) as db:
+                violations = [f"no_deadlock: {each}" for each in _settle(db, producers)]
+                violations += [f"baseline: {each}" for each in _wind_down(db, proxy, fleet)]
+                ledger = read_ledger(directory)
+                evidence = Evidence(db, ledger, producers.acknowledged, producers.answers)
+                for check in CHECKS:
+                    violations += [f"{check.__name__}: {each}" for each in check(evidence)]
+
+        log = server.log_file.read_text(errors="replace")
+        (directory / "postgres.log").write_text(log)
+    if deadlocks := log.count("deadlock detected"):
+        violations.append(f"no_deadlock: Postgres detected {deadlocks}")
+    began = [(each.workflow_id, each.step) for each in ledger if each.event == "began"]
+    repeats = len(began) - len(set(began))
+    return Report(len(evidence.outputs), faults.struck, repeats, violations + producers.failures)
+
+
+def _settle(db, producers):
+    """Stalled connections stay stalled: the workers must get past them unaided."""
+    fewest, progressed_at = float("inf"), time.monotonic()
+    while True:
+        were_done = producers.are_done()
+        [(unfinished,)] = db.execute(UNFINISHED)
+        if were_done and not unfinished:
+            return
+        if unfinished < fewest:
+            fewest, progressed_at = unfinished, time.monotonic()
+        elif time.monotonic() - progressed_at > HUNG_SECONDS:
+            open_sessions = [each for each in db.execute(SESSIONS) if each[1] != "idle"]
+            yield f"{unfinished} unfinished, producers done: {were_done}, sessions: {open_sessions}"
+            return
+        time.sleep(0.1)
+
+
+def _wind_down(db, proxy, fleet):
+    yield from fleet.excess()
+    proxy.close_stalled()
+    yield from fleet.stop()
+    try:
+        wait_until(lambda: not db.execute(SESSIONS).fetchall(), timeout=10)
+    except AssertionError:
+        yield f"sessions outlive their workers: {db.execute(SESSIONS).fetchall()}"

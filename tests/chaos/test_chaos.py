@@ -1,0 +1,50 @@
+"""A short run finds nothing, and the checker finds what it should."""
+
+import pytest
+
+from tests.chaos.checks import reruns
+from tests.chaos.faults import KINDS
+from tests.chaos.ledger import Entry
+from tests.chaos.run import run_chaos
+
+NO_FENCING = """
+    create or replace function dbos._is_held(p_status text, p_owner text, p_token text)
+    returns boolean language sql immutable as 'select true'
+"""
+
+
+def test_the_promise_holds_under_every_kind_of_fault(tmp_path):
+    report = run_chaos(tmp_path, seed=1, seconds=7, workflows=700)
+
+    assert report.violations == []
+    assert report.faults.keys() == KINDS.keys()
+    assert report.finished > 500
+
+
+def test_the_checker_fails_when_fencing_is_taken_out(tmp_path):
+    freezes = ["SIGSTOP past the lease"]
+    report = run_chaos(
+        tmp_path, seed=1, seconds=3, workflows=600, kinds=freezes, sabotage=NO_FENCING
+    )
+
+    assert any("was recorded twice" in each for each in report.violations), report
+
+
+@pytest.mark.parametrize(
+    ("story", "is_violation"),
+    [
+        ("a born, a began 1, b born, b began 2, b saw 2", False),
+        ("a born, b born, b began 1, b saw 1, a began 2", False),
+        ("a born, b born, b began 1, b saw 1, a began 2, a saw 2", True),
+        ("a born, a began 1, a saw 1, b born, b began 2", True),
+        ("a born, a began 1, a saw 1, a began 2", True),
+    ],
+    ids=["unrecorded", "stale and fenced", "stale and accepted", "new process", "same run"],
+)
+def test_a_repeat_is_a_violation_only_if_the_order_of_events_proves_it(story, is_violation):
+    events = [f"{each} -".split() for each in story.split(", ")]
+    ledger = [
+        Entry(process, at, event, "order", "charge", process, nonce)
+        for at, (process, event, nonce, *_) in enumerate(events)
+    ]
+    assert bool(list(reruns(ledger))) == is_violation
