@@ -9,6 +9,7 @@ from dbos_pg.core.operations import Effect, Operation
 from dbos_pg.core.promise import Promise
 from dbos_pg.db.calls import Call
 from dbos_pg.db.connection import Connection
+from dbos_pg.db.database import ReplyLost
 from dbos_pg.db.engine import Engine
 from dbos_pg.db.watcher import Condition
 from dbos_pg.errors import DatabaseUnavailable, InvalidArgument
@@ -115,6 +116,9 @@ class Gateway(ABC):
         while True:
             try:
                 return (yield effect)
+            except ReplyLost:
+                # A second fork or retry would be another one, so only the caller can decide.
+                raise
             except DatabaseUnavailable:
                 if (here := self._place()) is None:
                     raise

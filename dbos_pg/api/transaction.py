@@ -107,4 +107,5 @@ def _build(
             f"outside a workflow, {declared.name} needs exactly one launched app, "
             f"and this process has {len(workers)}"
         )
-    return transact_unrecorded(OneConnection(workers[0].engine.settings), begin, body)
+    engine = workers[0].engine
+    return transact_unrecorded(OneConnection(engine.settings, engine.sentry), begin, body)

@@ -9,10 +9,15 @@ from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 from dbos_pg.core.threads import ThreadPool
 from dbos_pg.db.calls import Call, as_refusal, is_outage
 from dbos_pg.db.connection import Connection, Settings, unavailable
-from dbos_pg.errors import NotLaunched, SchemaError
+from dbos_pg.db.sentry import Sentry, Watched
+from dbos_pg.errors import DatabaseUnavailable, NotLaunched, SchemaError
 
 T = TypeVar("T")
 WAIT_FOR_CONNECTION_SECONDS = 10
+
+
+class ReplyLost(DatabaseUnavailable):
+    """The connection failed during a call, which may or may not have taken effect."""
 
 
 class Offload:
@@ -26,13 +31,21 @@ class Offload:
         return await self._threads.promise(self.perform).perform_async()
 
 
+class _PooledConnection(Watched, Connection):
+    pass
+
+
 class Database:
-    def __init__(self, settings: Settings, pool_size: int) -> None:
+    def __init__(self, settings: Settings, pool_size: int, sentry: Sentry) -> None:
+        def configure(connection: _PooledConnection) -> None:
+            sentry.watch(connection)
+            connection.configure()
+
         self._threads = ThreadPool("calls", pool_size)
         self._pool = ConnectionPool(
-            connection_class=Connection,
+            connection_class=_PooledConnection,
             kwargs=settings,
-            configure=Connection.configure,
+            configure=configure,
             min_size=0,
             max_size=pool_size,
             timeout=WAIT_FOR_CONNECTION_SECONDS,
@@ -49,11 +62,11 @@ class Database:
         )
 
     def use(self, action: Callable[[Connection], Any], *, may_repeat: bool = True) -> Offload:
-        """An action that must not be repeated fails if its reply is lost."""
+        """An action that must not be repeated raises ReplyLost if its reply is lost."""
 
         def once() -> Any:
             self._pool.check()
-            return self._use(action, may_retry=False)
+            return self._use(action, give_up=_reply_lost)
 
         return Offload(self._threads, (lambda: self._use(action)) if may_repeat else once)
 
@@ -61,7 +74,11 @@ class Database:
         self._pool.close()
         self._threads.close(timeout=1)
 
-    def _use(self, action: Callable[[Connection], T], *, may_retry: bool = True) -> T:
+    def _use(
+        self,
+        action: Callable[[Connection], T],
+        give_up: Callable[[Exception], Exception] | None = None,
+    ) -> T:
         connection = self._borrow()
         try:
             return action(connection)
@@ -69,15 +86,15 @@ class Database:
             if not is_outage(error, connection):
                 raise explained(error) from None
             connection.close()
-            if not may_retry:
-                raise unavailable(error) from None
+            if give_up is not None:
+                raise give_up(error) from None
         finally:
             self._pool.putconn(connection)
         # After a restart every idle connection is dead, though the server is back.
         self._pool.check()
-        return self._use(action, may_retry=False)
+        return self._use(action, give_up=unavailable)
 
-    def _borrow(self) -> Connection:
+    def _borrow(self) -> _PooledConnection:
         # Each request makes the pool try the server anew, which one long wait would not.
         for _ in range(WAIT_FOR_CONNECTION_SECONDS * 2):
             try:
@@ -87,6 +104,11 @@ class Database:
             except PoolClosed:
                 raise NotLaunched("the app or client was closed") from None
         raise unavailable(TimeoutError(f"no connection within {WAIT_FOR_CONNECTION_SECONDS} s"))
+
+
+def _reply_lost(error: Exception) -> ReplyLost:
+    cause = " ".join(str(error).split())
+    return ReplyLost(f"the connection failed, and the call may have taken effect: {cause}")
 
 
 def explained(error: psycopg.Error) -> Exception:

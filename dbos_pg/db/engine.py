@@ -5,13 +5,15 @@ import os
 from dbos_pg.db.connection import Settings
 from dbos_pg.db.database import Database
 from dbos_pg.db.listener import Listener
+from dbos_pg.db.sentry import Sentry
 from dbos_pg.db.watcher import Watcher
 
 
 class Engine:
     def __init__(self, settings: Settings, pool_size: int) -> None:
         self.settings = settings
-        self.database = Database(settings, pool_size)
+        self.sentry = Sentry(settings)
+        self.database = Database(settings, pool_size, self.sentry)
         self.listener = Listener(settings)
         self.watcher = Watcher(self.database, self.listener)
         self._pid = os.getpid()
@@ -25,3 +27,4 @@ class Engine:
         self.database.close()
         self.watcher.close()
         self.listener.close()
+        self.sentry.close()

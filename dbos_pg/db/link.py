@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import psycopg
+from psycopg.errors import QueryCanceled
 
 from dbos_pg.db.calls import Call, as_refusal, is_outage
 from dbos_pg.db.connection import Connection, Settings, open_connection
+from dbos_pg.db.sentry import ending, session_ids
 from dbos_pg.errors import DatabaseUnavailable, NotLaunched
 
 logger = logging.getLogger("dbos_pg")
@@ -27,6 +29,8 @@ class Link:
         self._name, self._settings, self._patience = name, settings, patience
         self._on_connect = on_connect
         self._connection: Connection | None = None
+        # The server may not know that this session's connection was given up.
+        self._last_pid: int | None = None
         self._is_closing = threading.Event()
         self._in_use = threading.RLock()
 
@@ -67,16 +71,28 @@ class Link:
         )
         connection.patience = patience
         try:
-            if is_new and self._on_connect is not None:
-                self._on_connect(connection)
+            if is_new:
+                self._prepare(connection)
+                is_new = False
             return action(connection)
         except psycopg.Error as error:
-            if is_outage(error, connection):
+            # The caller may do better with a cancelled statement than to repeat it as it is.
+            if is_outage(error, connection) and not isinstance(error, QueryCanceled):
                 raise DatabaseUnavailable(" ".join(str(error).split())) from None
             raise as_refusal(error) or error from None
         finally:
-            if self._is_closing.is_set():
+            if is_new or self._is_closing.is_set():
                 self._disconnect()
+
+    def _prepare(self, connection: Connection) -> None:
+        if not connection.is_pooled:
+            # Patience bounds our calls. Under a role's timeout, a large claim could fail for ever.
+            connection.execute("set statement_timeout = 0", prepare=False)
+        last_pid, self._last_pid = self._last_pid, connection.info.backend_pid
+        if last_pid is not None:
+            session_ids(connection, ending([last_pid]))
+        if self._on_connect is not None:
+            self._on_connect(connection)
 
     def _disconnect(self) -> None:
         if self._connection is not None:

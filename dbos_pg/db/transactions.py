@@ -12,6 +12,7 @@ from psycopg.rows import TupleRow, tuple_row
 from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolTimeout
 
 from dbos_pg.db.connection import Settings, track
+from dbos_pg.db.sentry import Sentry, Watched
 from dbos_pg.errors import InvalidArgument
 
 
@@ -22,7 +23,7 @@ def _refuse(verb: str) -> NoReturn:
     )
 
 
-class StepConnection(psycopg.Connection[TupleRow]):
+class StepConnection(Watched, psycopg.Connection[TupleRow]):
     def commit(self) -> None:
         _refuse("commit")
 
@@ -30,7 +31,7 @@ class StepConnection(psycopg.Connection[TupleRow]):
         _refuse("roll back")
 
 
-class AsyncStepConnection(psycopg.AsyncConnection[TupleRow]):
+class AsyncStepConnection(Watched, psycopg.AsyncConnection[TupleRow]):
     async def commit(self) -> None:
         _refuse("commit")
 
@@ -44,7 +45,8 @@ AnyConnection = StepConnection | AsyncStepConnection
 class TransactionPools:
     """As an effect, gives a connection of the driver's own kind, or None if there is none yet."""
 
-    def __init__(self, settings: Settings, size: int) -> None:
+    def __init__(self, settings: Settings, size: int, sentry: Sentry) -> None:
+        self._sentry = sentry
         self._options: dict[str, Any] = {
             # Preparing would fail behind a pooler.
             "kwargs": {**settings, "prepare_threshold": None},
@@ -72,6 +74,7 @@ class TransactionPools:
             connection: StepConnection = self._pool.getconn()
         except PoolTimeout:
             return None
+        self._sentry.watch(connection)
         return connection
 
     async def perform_async(self) -> AsyncStepConnection | None:
@@ -89,6 +92,7 @@ class TransactionPools:
         except PoolTimeout:
             return None
         track(connection)
+        self._sentry.watch(connection)
         return connection
 
     def give_back(self, connection: AnyConnection) -> "Either":
@@ -111,16 +115,19 @@ class TransactionPools:
 class OneConnection:
     """Stands in for the pools outside a workflow, where the event loop may be any."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, sentry: Sentry) -> None:
+        self._sentry = sentry
         self._settings: Settings = {**settings, "prepare_threshold": None}
 
     def perform(self) -> StepConnection:
         connection = StepConnection.connect(**self._settings)
+        self._sentry.watch(connection)
         track(connection)
         return connection
 
     async def perform_async(self) -> AsyncStepConnection:
         connection = await AsyncStepConnection.connect(**self._settings)
+        self._sentry.watch(connection)
         track(connection)
         return connection
 

@@ -46,7 +46,7 @@ class Worker:
         self.threads = ThreadSlots(config.max_threads, self._on_vacancy)
         self.tasks = TaskSlots(config.max_tasks, self._on_vacancy, callers_loop)
         self.step_threads = ThreadPool("steps", config.max_threads)
-        self.transactions = TransactionPools(engine.settings, config.pool_size)
+        self.transactions = TransactionPools(engine.settings, config.pool_size, engine.sentry)
         self.lease = Lease(self)
         self.dispatcher = Dispatcher(self)
         self.housekeeper = Housekeeper(self)

@@ -19,6 +19,11 @@ from dbos_pg.errors import NotLaunched
 
 MAX_BATCH_ITEMS = 1000
 MAX_BATCH_CHARACTERS = 8_000_000
+_PASSING = (
+    psycopg.errors.LockNotAvailable,
+    psycopg.errors.DeadlockDetected,
+    psycopg.errors.QueryCanceled,
+)
 
 Item: TypeAlias = dict[str, Any]
 # A verdict other than `busy`, and its detail.
@@ -160,7 +165,7 @@ class _Lane:
             _reject(batch, error)
         elif len(batch) > 1:
             self._writer.split(batch)
-        elif isinstance(error, psycopg.errors.LockNotAvailable | psycopg.errors.DeadlockDetected):
+        elif isinstance(error, _PASSING):
             batch[0].is_suspect = True
             self._writer.defer(batch[0])
         else:
