@@ -47,7 +47,7 @@ def test_a_winner_recorded_before_a_crash_still_wins(app, db):
         create sequence decisions;
         create function fail_once() returns trigger language plpgsql as $$
         begin
-            if nextval('decisions') = 1 then
+            if nextval('public.decisions') = 1 then
                 raise 'crash';
             end if;
             return new;

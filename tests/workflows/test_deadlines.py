@@ -130,7 +130,7 @@ def test_the_sweep_survives_a_failed_pass_and_a_relaunch(app, db, client):
     db.execute("""
         create sequence passes;
         create function fail_once() returns trigger language plpgsql as $$ begin
-            if nextval('passes') = 1 then raise 'disk full'; end if;
+            if nextval('public.passes') = 1 then raise 'disk full'; end if;
             return new;
         end $$;
         create trigger fail_once before update on dbos.workflow_status
