@@ -27,7 +27,7 @@ from dbos_pg.core.arguments import (
     to_strings,
 )
 from dbos_pg.db.calls import Call
-from dbos_pg.db.connection import Connection, connection_settings, open_connection
+from dbos_pg.db.connection import Connection, connection_settings, open_connection, unavailable
 from dbos_pg.db.database import explained
 from dbos_pg.db.engine import Engine
 from dbos_pg.db.installer import install, require_installed
@@ -234,6 +234,8 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
                 worker.lease.register(connection)
                 for _, call in sorted(self._declarations.items()):
                     connection.rows(call.statement, call.parameters)
+        except psycopg.errors.ReadOnlySqlTransaction as error:
+            raise unavailable(error) from None
         except psycopg.Error as error:
             raise explained(error) from None
 

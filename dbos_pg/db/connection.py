@@ -2,10 +2,11 @@
 
 import logging
 import os
+import re
 import time
 import weakref
-from collections.abc import Generator, Sequence
-from contextlib import nullcontext
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import psycopg
@@ -18,6 +19,14 @@ T = TypeVar("T")
 Settings = dict[str, Any]
 logger = logging.getLogger("dbos_pg")
 
+# A host that vanishes closes nothing, and the kernel alone would wait a quarter of an hour for it.
+_TCP_LIMITS = {
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 10_000,
+}
+
 _open: weakref.WeakSet[psycopg.BaseConnection[Any]] = weakref.WeakSet()
 
 
@@ -26,6 +35,12 @@ class Connection(psycopg.Connection[TupleRow]):
     # Seconds of silence after which a call fails, since a stalled peer may never close.
     patience: float | None = None
     _needs_begin = False
+    _local_changes: Sequence[str] = ()
+
+    @property
+    def is_on_standby(self) -> bool:
+        """As of the server's last reply."""
+        return self.info.parameter_status("in_hot_standby") == "on"
 
     def configure(self) -> None:
         track(self)
@@ -38,16 +53,28 @@ class Connection(psycopg.Connection[TupleRow]):
         self.is_pooled = pid != self.info.backend_pid
         self.prepare_threshold = None if self.is_pooled else 0
         self.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
-        if isolation != "read committed":
-            if self.is_pooled:
-                self._needs_begin = True
-            else:
-                self.execute("set default_transaction_isolation = 'read committed'")
+        changes = []
         # psycopg reads times and intervals in no other styles.
         if not (self.info.parameter_status("DateStyle") or "").startswith("ISO"):
-            self.execute("set datestyle = iso", prepare=False)
+            changes.append("datestyle = iso")
         if self.info.parameter_status("IntervalStyle") != "postgres":
-            self.execute("set intervalstyle = postgres", prepare=False)
+            changes.append("intervalstyle = postgres")
+        if self.is_pooled:
+            # The session is shared, and may be another one by the next transaction.
+            self._local_changes = changes
+            self._needs_begin = bool(changes) or isolation != "read committed"
+            return
+        if isolation != "read committed":
+            changes.append("default_transaction_isolation = 'read committed'")
+        for change in changes:
+            self.execute(f"set {change}", prepare=False)
+
+    @contextmanager
+    def transaction(self, *args: Any, **kwargs: Any) -> Iterator[psycopg.Transaction]:
+        with super().transaction(*args, **kwargs) as transaction:
+            for change in self._local_changes:
+                self.execute(f"set local {change}")
+            yield transaction
 
     def rows(self, statement: str, parameters: Sequence[object], **cursor: Any) -> list[Any]:
         with self.transaction() if self._needs_begin else nullcontext():
@@ -92,12 +119,34 @@ def connection_settings(database_url: str | None, name: str = "dbos_pg") -> Sett
         ) from None
     # An unescaped password spills into these, which libpq's messages quote.
     host, port = str(given.get("host", "")), str(given.get("port", ""))
-    if ("@" in host.lstrip("@") and not host.startswith("/")) or port.strip("0123456789,"):
+    if (
+        ("@" in host.lstrip("@") and not host.startswith("/"))
+        or port.strip("0123456789,")
+        or re.match(r"postgresql://[^/]*/[^?]*@", url)
+    ):
         raise InvalidArgument(
-            "database_url has a bad host or port. In a password, write @ as %40 and / as %2F."
+            "database_url has a bad host, port or database name. "
+            "In a password or a name, write @ as %40 and / as %2F."
         )
-    defaults = {"connect_timeout": 10, "fallback_application_name": name, "keepalives_idle": 30}
+    for setting, value in given.items():
+        if "password" not in setting and re.search(r"(?i)password=|://.*@", str(value)):
+            raise InvalidArgument(
+                f"database_url has a password inside its {setting}. "
+                "Write it like postgresql://user:password@host:5432/database"
+            )
+    defaults: Settings = {"connect_timeout": 10, "fallback_application_name": name, **_TCP_LIMITS}
+    if _names_several_hosts(given):
+        # The timeout is for each host, and a dead one must leave time to try the next.
+        defaults["connect_timeout"] = 3
+        defaults["target_session_attrs"] = os.environ.get("PGTARGETSESSIONATTRS", "primary")
     return {**defaults, **given, "client_encoding": "utf8", "autocommit": True}
+
+
+def _names_several_hosts(given: Settings) -> bool:
+    return any(
+        "," in given.get(key, os.environ.get(f"PG{key.upper()}", ""))
+        for key in ("host", "hostaddr")
+    )
 
 
 def open_connection(settings: Settings, patience: float | None = None) -> Connection:
@@ -119,6 +168,11 @@ def connect(database_url: str | None) -> Connection:
 
 
 def unavailable(error: Exception) -> DatabaseUnavailable:
+    if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
+        return DatabaseUnavailable(
+            f"{error.diag.message_primary} (to write, connect to the primary, or list every host "
+            "as in postgresql://user@db1,db2/database)"
+        )
     return DatabaseUnavailable(
         f"no database answered: {' '.join(str(error).split())} "
         "(set DBOS_DATABASE_URL, or start a local one with `dbos-pg dev`)"

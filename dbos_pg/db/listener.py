@@ -31,6 +31,7 @@ class Listener:
 
     def __init__(self, settings: Settings) -> None:
         self.is_deaf = False
+        self._is_pooled = False
         self._link = Link("listener", settings, PING_SECONDS, self._start_afresh)
         self._subscribers: dict[str, Callable[[str], None]] = {}
         self._wanted: set[str] = set()
@@ -72,20 +73,23 @@ class Listener:
 
     def _start_afresh(self, connection: Connection) -> None:
         self._listening, self._announced = set(), set()
-        self.is_deaf = connection.is_pooled
+        self._is_pooled = connection.is_pooled
 
     def _listen(self) -> float | None:
         self._link.use(self._hear)
-        if self.is_deaf:
+        if self._is_pooled:
             logger.info("a connection pooler cannot pass notifications on, so dbos_pg will poll")
             self._link.close()
             return None
         return 0
 
     def _hear(self, connection: Connection) -> list[Any]:
-        if self.is_deaf:
+        # A standby refuses to listen. The pings find out when it has been promoted.
+        self.is_deaf = connection.is_pooled or connection.is_on_standby
+        if connection.is_pooled:
             return []
-        self._catch_up(connection)
+        if not self.is_deaf:
+            self._catch_up(connection)
         self._deliver(connection)
         with selectors.DefaultSelector() as selector:
             selector.register(connection.fileno(), selectors.EVENT_READ)
