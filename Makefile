@@ -12,7 +12,7 @@ export UV_PROJECT_ENVIRONMENT := .venv
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(PATH):$(CURDIR)/.tools/postgres/bin:$(CURDIR)/.tools/node/bin
 
-.PHONY: test chaos interop lint demo bench revision environment postgres node docs chromium
+.PHONY: test deployments chaos interop lint demo bench revision environment postgres node docs chromium
 
 # AWKWARD=1 runs it for an owner who is no superuser, on databases with unusual defaults.
 test: postgres node chromium
@@ -22,6 +22,12 @@ interop: postgres
 	$(SYNC) --group bench
 	@.ci/ensure-node $(UV) tests/interop/node
 	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist worksteal tests/interop $(ARGS)
+
+# Debian keeps pgbouncer and ip in /usr/sbin, which is only on root's PATH.
+deployments: export PATH := $(PATH):/usr/sbin
+deployments: postgres
+	@.ci/ensure-deployment-tools
+	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist worksteal tests/deployments $(ARGS)
 
 lint: environment
 	$(BIN)/ruff check
