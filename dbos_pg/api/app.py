@@ -26,7 +26,7 @@ from dbos_pg.core.arguments import (
     to_seconds,
     to_strings,
 )
-from dbos_pg.db.calls import Call
+from dbos_pg.db.calls import Call, is_outage
 from dbos_pg.db.connection import Connection, connection_settings, open_connection, unavailable
 from dbos_pg.db.database import explained
 from dbos_pg.db.engine import Engine
@@ -228,15 +228,17 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
                     raise
 
     def _store_declarations(self, worker: Worker, connection: Connection) -> None:
+        # Long enough to wait out another launch that has frozen with the version locked.
+        connection.patience = 3 * worker.config.patience
         try:
             # Together, so that a launch which is refused does not become the latest version.
             with connection.transaction():
                 worker.lease.register(connection)
                 for _, call in sorted(self._declarations.items()):
                     connection.rows(call.statement, call.parameters)
-        except psycopg.errors.ReadOnlySqlTransaction as error:
-            raise unavailable(error) from None
         except psycopg.Error as error:
+            if is_outage(error, connection):
+                raise unavailable(error) from None
             raise explained(error) from None
 
     def _dismantle(self, worker: Worker, grace: float) -> None:

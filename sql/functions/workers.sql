@@ -45,14 +45,22 @@ begin
         )
         order by given.name, given.class_name, given.config_name
     loop
+        perform
+            dbos._required_name('workflow name', v_type.name),
+            dbos._checked_label('class_name', v_type.class_name),
+            dbos._checked_label('config_name', v_type.config_name);
+        -- They share an index row, which holds about 2,700 bytes.
+        perform dbos._checked_text(
+            'workflow name, class_name, config_name and application together',
+            concat(v_type.name, v_type.class_name, v_type.config_name, p_application), 2600
+        );
+
         insert into dbos.workflow_types (
             name, class_name, config_name, application_name,
             description, arguments_schema, result_schema
         )
         values (
-            dbos._required_name('workflow name', v_type.name),
-            coalesce(dbos._checked_label('class_name', v_type.class_name), ''),
-            coalesce(dbos._checked_label('config_name', v_type.config_name), ''),
+            v_type.name, coalesce(v_type.class_name, ''), coalesce(v_type.config_name, ''),
             p_application,
             v_type.description, v_type.arguments_schema, v_type.result_schema
         )
@@ -98,7 +106,8 @@ language plpgsql as $$
 #variable_conflict use_variable
 declare
     v_version constant text := dbos._checked_name(
-        'version', coalesce(version, dbos._required_name('application', application) || '-default')
+        case when version is null then 'application with "-default"' else 'version' end,
+        coalesce(version, dbos._required_name('application', application) || '-default')
     );
 begin
     if dbos._required_name('worker_id', worker_id) ~ ':' then
@@ -107,6 +116,8 @@ begin
         perform dbos._refuse('lease must be positive');
     end if;
     perform dbos._required_name('queues', queue.name) from unnest(queues) as queue (name);
+    -- A launch that freezes before its commit must not hold up every other.
+    perform set_config('idle_in_transaction_session_timeout', '5s', true);
     perform dbos._notice_restart();
     perform dbos._register_version(
         dbos._required_name('application', application), v_version, version is null

@@ -1,6 +1,7 @@
 """`make chaos ARGS="--seed 1 --minutes 1"`."""
 
 import argparse
+import logging
 import secrets
 import shutil
 import sys
@@ -29,6 +30,8 @@ def main():
     add("--workflows", type=positive, help="how many to enqueue, evenly (10,000 a minute)")
     options = parser.parse_args()
 
+    # The client warns of every fault.
+    logging.basicConfig(level=logging.ERROR)
     print(f"seed: {options.seed}", flush=True)
     directory, started = Path(tempfile.mkdtemp(prefix="dbos-pg-chaos-")), time.monotonic()
     report = run_chaos(

@@ -130,6 +130,7 @@ class _Pipe:
         self._dropped = self._stalls_after_request = None
 
     def stall(self, done):
+        self.is_stalled = True
         done.set()
 
     def stall_reply(self, done):
