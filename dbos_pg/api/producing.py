@@ -73,6 +73,9 @@ class Producing(Gateway):
             version=version,
             serialization=format.tag,
         )
+        # In a workflow, SQL's refusal would be recorded under this very name.
+        if (size := len(workflow_name.encode())) > 512:
+            raise InvalidArgument(f"workflow_name is {size} bytes long; the limit is 512")
         request |= debouncing
         request["inputs"] = [format.dump_input(args, dict(named_args or {}))]
         started = start_workflows(self, request, options.get("connection"))

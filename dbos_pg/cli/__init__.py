@@ -1,11 +1,13 @@
 """The `dbos-pg` command."""
 
+import sys
+
 import typer
 
 from dbos_pg.cli.check import check
 from dbos_pg.cli.dev import dev
 from dbos_pg.cli.groups import queue, schedule, workflow
-from dbos_pg.cli.options import DiscreetCommand
+from dbos_pg.cli.options import DiscreetCommand, refuse_misplaced_url
 from dbos_pg.cli.output import reporting_errors
 from dbos_pg.cli.schema import migrate, schema
 from dbos_pg.cli.status import status
@@ -33,4 +35,5 @@ cli.command(context_settings={"allow_extra_args": True})(ui)
 
 def main() -> None:
     with reporting_errors():
+        refuse_misplaced_url(sys.argv)
         cli(prog_name="dbos-pg")

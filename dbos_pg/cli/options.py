@@ -1,5 +1,7 @@
 """Options that several commands take."""
 
+import re
+from itertools import pairwise, takewhile
 from typing import Annotated, Any
 
 import typer
@@ -58,3 +60,13 @@ def refuse_extra_arguments(context: typer.Context) -> None:
     """The parser would quote a stray argument, which is most likely a URL with its password."""
     if context.args:
         raise InvalidArgument("too many arguments. A database's URL goes after --database-url.")
+
+
+def refuse_misplaced_url(command_line: list[str]) -> None:
+    """Whatever took a database's URL for a command, an id or a number would quote its password."""
+    # The words after `dev` are another program's.
+    if command_line[1:2] == ["dev"]:
+        return
+    for previous, word in pairwise(takewhile(lambda word: word != "--", command_line)):
+        if previous != "--database-url" and re.match(r"(?i)postgres[\w+]*://.*(@|password=)", word):
+            raise InvalidArgument("a database's URL goes after the command and --database-url.")

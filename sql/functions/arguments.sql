@@ -55,6 +55,16 @@ language sql as $$
     select dbos._checked_text(p_argument, dbos._required(p_argument, p_value), 512);
 $$;
 
+-- Leaves room for a prefix such as `DBOS.patch-` before a name. Inlined, since every step calls it.
+create or replace function dbos._checked_step_name(p_name text)
+returns text
+language sql as $$
+    select case
+        when octet_length(p_name) <= 1024 then p_name
+        else dbos._checked_id('name', dbos._required('name', p_name))
+    end;
+$$;
+
 -- For class and config names, whose official columns count characters.
 create or replace function dbos._checked_label(p_argument text, p_value text)
 returns text
@@ -117,6 +127,9 @@ language plpgsql as $$
 begin
     if jsonb_typeof(p_attributes) not in ('object', 'null') then
         perform dbos._refuse('attributes must be a JSON object');
+    end if;
+    if p_attributes is not null then
+        perform dbos._checked_payload('attributes', p_attributes::text);
     end if;
     return nullif(p_attributes, 'null');
 end;

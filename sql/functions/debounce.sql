@@ -20,9 +20,12 @@ begin
 
     return p_request || jsonb_build_object(
         'queue_name', coalesce(p_request ->> 'queue_name', dbos._internal_queue()),
-        'deduplication_id', concat(
-            (p_request ->> 'class_name') || '.', (p_request ->> 'config_name') || '.',
-            p_request ->> 'workflow_name', '-',
+        -- Joined as a child's id is, so that a long name and a long key fit together.
+        'deduplication_id', dbos._child_id(
+            concat(
+                (p_request ->> 'class_name') || '.', (p_request ->> 'config_name') || '.',
+                p_request ->> 'workflow_name'
+            ),
             dbos._required_name('key', p_request ->> 'debounce_key')
         ),
         'delay_ms', least(

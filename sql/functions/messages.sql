@@ -9,6 +9,16 @@ language sql as $$
     end;
 $$;
 
+-- The official form, unless the key hides where it ends: `a::b` to `c` is not `a` to `b::c`.
+create or replace function dbos._message_id(p_key text, p_destination_id text)
+returns text
+language sql immutable as $$
+    select case
+        when strpos(p_key || ':', '::') = 0 then p_key || '::' || p_destination_id
+        else '::' || length(p_key)::text || ':' || p_key || p_destination_id
+    end;
+$$;
+
 -- Safe to repeat with the same key.
 -- Locks: the destination's key. Raises: 22023; 23503, as the official function does, for an
 -- unknown destination.
@@ -31,7 +41,8 @@ begin
         message_uuid, destination_uuid, topic, message, serialization, created_at_epoch_ms
     )
     values (
-        coalesce(p_key || '::' || p_destination_id, gen_random_uuid()::text), p_destination_id,
+        coalesce(dbos._message_id(p_key, p_destination_id), gen_random_uuid()::text),
+        p_destination_id,
         dbos._checked_topic(p_topic), dbos._required('message', p_message),
         coalesce(p_serialization, 'portable_json'), dbos._now_ms()
     )

@@ -39,7 +39,8 @@ begin
         started_at_epoch_ms, completed_at_epoch_ms, retention_timestamp, application_name
     )
     select
-        v_id, v_step_id, p_item ->> 'name', coalesce(p_item ->> 'kind', 'builtin'), p_output,
+        v_id, v_step_id, dbos._checked_step_name(p_item ->> 'name'),
+        coalesce(p_item ->> 'kind', 'builtin'), p_output,
         p_error, coalesce(p_serialization, 'portable_json'),
         p_child_id, p_attempts,
         v_now - coalesce((p_item ->> 'elapsed_ms')::bigint, 0), v_now, v_now,

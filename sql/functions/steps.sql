@@ -56,7 +56,7 @@ begin
         select
             given.workflow_id,
             coalesce(given.step_id, dbos._required('step_id', given.step_id)),
-            coalesce(given.name, dbos._required('name', given.name)),
+            dbos._checked_step_name(given.name),
             coalesce(given.kind, 'step'),
             given.output, given.error, coalesce(given.serialization, 'portable_json'),
             given.attempts,
