@@ -53,7 +53,14 @@ def as_refusal(error: psycopg.Error) -> errors.DBOSError | None:
     return refusal
 
 
+def is_stale_statement(error: psycopg.Error) -> bool:
+    """True if an upgrade added a column to the result of a statement prepared before it."""
+    return error.sqlstate == "0A000" and error.diag.source_function == "RevalidateCachedQuery"
+
+
 def is_outage(error: psycopg.Error, connection: Connection | psycopg.AsyncConnection) -> bool:
     """True if the fault is the server's or the network's, so that a new connection may succeed."""
+    if is_stale_statement(error):
+        return True
     # Out of resources, shutting down, cancelled by an operator, or demoted to a standby.
     return connection.closed or (error.sqlstate or "").startswith(("08", "53", "57", "25006"))

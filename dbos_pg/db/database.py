@@ -7,7 +7,7 @@ import psycopg
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from dbos_pg.core.threads import ThreadPool
-from dbos_pg.db.calls import Call, as_refusal, is_outage
+from dbos_pg.db.calls import Call, as_refusal, is_outage, is_stale_statement
 from dbos_pg.db.connection import Connection, Settings, unavailable
 from dbos_pg.db.sentry import Sentry, Watched
 from dbos_pg.errors import DatabaseUnavailable, NotLaunched, SchemaError
@@ -86,13 +86,16 @@ class Database:
             if not is_outage(error, connection):
                 raise explained(error) from None
             connection.close()
-            if give_up is not None:
-                raise give_up(error) from None
+            # A stale statement never ran, and fails once on each connection that prepared it.
+            if not is_stale_statement(error):
+                if give_up is not None:
+                    raise give_up(error) from None
+                give_up = unavailable
         finally:
             self._pool.putconn(connection)
         # After a restart every idle connection is dead, though the server is back.
         self._pool.check()
-        return self._use(action, give_up=unavailable)
+        return self._use(action, give_up)
 
     def _borrow(self) -> _PooledConnection:
         # Each request makes the pool try the server anew, which one long wait would not.

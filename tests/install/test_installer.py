@@ -1,5 +1,3 @@
-import shutil
-import subprocess
 import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -10,14 +8,16 @@ import pytest
 from dbos_pg.db import installer
 from dbos_pg.db.installer import install, require_installed, script
 from dbos_pg.errors import SchemaError
+from tests.install.schemas import dump, install_release, psql, value
 from tests.support import wait_until, wait_until_blocked
+from tests.support.awkward import as_superuser
 
 INSTALL_LOCK = 1234567890
 
 
 @pytest.fixture
 def empty(empty_database_url):
-    with psycopg.connect(empty_database_url, autocommit=True) as connection:
+    with psycopg.connect(as_superuser(empty_database_url), autocommit=True) as connection:
         yield connection
 
 
@@ -29,40 +29,8 @@ def official(empty):
     return empty
 
 
-@pytest.fixture
-def next_release(tmp_path):
-    """A copy of sql/ with one more migration and one more function."""
-    sql = shutil.copytree(installer.SQL_DIRECTORY, tmp_path / "sql")
-    (sql / "migrations" / "9999_next.sql").write_text(
-        "alter table dbos.queues add column colour text;"
-    )
-    (sql / "functions").mkdir(exist_ok=True)
-    (sql / "functions" / "next.sql").write_text(
-        "create or replace function dbos.release() returns text language sql as $$ select '%{}' $$;"
-    )
-    (sql / "revision").write_text("9999 next\n")
-    return sql
-
-
-def install_release(sql, connection):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(installer, "SQL_DIRECTORY", sql)
-        return install(connection)
-
-
-def value(connection, query):
-    return connection.execute(query).fetchone()[0]
-
-
 def run_script(server, url):
-    command = [server.binaries / "psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", url]
-    subprocess.run(command, input=script(), text=True, check=True)
-
-
-def dump(server, url):
-    text = subprocess.check_output([server.binaries / "pg_dump", url], text=True)
-    # Its backslash commands hold a random key.
-    return [line for line in text.splitlines() if not line.startswith("\\")]
+    psql(server, url, script())
 
 
 def test_migrations_are_numbered_without_gaps():
@@ -103,6 +71,21 @@ def test_installing_needs_only_the_right_to_create_a_schema(empty):
     empty.execute(f"reset role; grant create on database {empty.info.dbname} to {role}")
     empty.execute(f"set role {role}")
     assert install(empty) is True
+
+
+def test_an_administrators_upgrade_leaves_everything_with_its_owner(empty, next_release):
+    role = f"owner_{uuid.uuid4().hex}"
+    empty.execute(f"create role {role}; grant create on database {empty.info.dbname} to {role}")
+    empty.execute(f"set role {role}")
+    install(empty)
+    empty.execute("reset role")
+
+    install_release(next_release, empty)
+
+    owners = """select distinct proowner::regrole::text from pg_proc
+        where pronamespace = 'dbos'::regnamespace"""
+    assert empty.execute(owners).fetchall() == [(role,)]
+    assert value(empty, "select current_user = session_user")
 
 
 def test_the_callers_settings_neither_matter_nor_change(
@@ -162,23 +145,48 @@ def test_a_failed_upgrade_changes_nothing(server, db, database_url, next_release
     assert install(db) is False
 
 
-def test_of_eight_processes_at_once_one_installs(empty, empty_database_url, spawn):
+def test_of_eight_processes_at_once_one_installs_though_the_first_is_killed(
+    server, database_url, empty_database_url, connect, spawn
+):
     program = f"""
-import psycopg
+import os, psycopg
 from dbos_pg.db import installer
 installer.LOCK_TIMEOUT_SECONDS = 100
-options = "-c default_transaction_isolation=serializable"
-print(installer.install(psycopg.connect({empty_database_url!r}, autocommit=True, options=options)))
+connection = psycopg.connect(
+    {empty_database_url!r}, autocommit=True, application_name=str(os.getpid()),
+    options="-c default_transaction_isolation=serializable",
+)
+print(installer.install(connection))
 """
-    waiting = """select count(*) from pg_stat_activity
-        where datname = current_database() and wait_event = 'advisory'"""
-    empty.execute("select pg_advisory_lock(%s)", [INSTALL_LOCK])
-    processes = [spawn(sys.executable, "-c", program) for _ in range(8)]
-    wait_until(lambda: value(empty, waiting) == 8, timeout=90)
-    empty.execute("select pg_advisory_unlock(%s)", [INSTALL_LOCK])
+    watcher = connect(as_superuser(empty_database_url))
 
-    assert [process.wait() for process in processes] == [0] * 8
-    assert sorted(process.output for process in processes) == ["False\n"] * 7 + ["True\n"]
+    def waiting_for(event):
+        return watcher.execute(
+            """select application_name::integer from pg_stat_activity
+            where datname = current_database() and wait_event = %s""",
+            [event],
+        ).fetchall()
+
+    # Stops whoever goes first once it has made the tables, at its first view.
+    watcher.execute(
+        """create function public.pause() returns event_trigger language plpgsql
+            as 'begin lock table public.gate; end';
+        create table public.gate ();
+        create event trigger pause on ddl_command_start when tag in ('CREATE VIEW')
+            execute function public.pause()"""
+    )
+    with connect(empty_database_url).transaction() as holder:
+        holder.connection.execute("lock table public.gate")
+        processes = {
+            each.pid: each for each in (spawn(sys.executable, "-c", program) for _ in range(8))
+        }
+        wait_until(lambda: len(waiting_for("advisory")) == 7, timeout=90)
+        [(first,)] = wait_until(lambda: waiting_for("relation"))
+        processes.pop(first).kill_group()
+
+    assert [process.wait() for process in processes.values()] == [0] * 7
+    assert sorted(each.output for each in processes.values()) == ["False\n"] * 6 + ["True\n"]
+    assert dump(server, empty_database_url) == dump(server, database_url)
 
 
 @pytest.mark.parametrize(
@@ -217,14 +225,14 @@ def test_an_official_database_keeps_its_rows_and_its_version(official, version):
 @pytest.mark.parametrize(
     ("ageing", "version"),
     [
-        ("update dbos.dbos_migrations set version = 124", "124"),
+        ("update dbos.dbos_migrations set version = 122", "122"),
         ("drop table dbos.dbos_migrations", "unknown"),
     ],
 )
 def test_an_older_official_database_is_refused(official, ageing, version):
     official.execute(ageing)
 
-    with pytest.raises(SchemaError, match=f"at version {version}.*needs 125.*dbos migrate"):
+    with pytest.raises(SchemaError, match=f"at version {version}.*needs 123.*dbos migrate"):
         install(official)
 
     assert value(official, "select to_regclass('dbos.dbos_pg_migrations')") is None
