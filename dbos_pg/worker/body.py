@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from dbos_pg.core.operations import Operation
 from dbos_pg.errors import UnknownSerialization
 from dbos_pg.worker.context import place
+from dbos_pg.worker.history import counts_from_one
 from dbos_pg.worker.run import Run
 
 
@@ -31,6 +32,12 @@ def run_body(run: Run, serialization: str | None, input: str | None) -> Operatio
         run.enter_body()
         if run.trace is not None:
             yield from run.trace.begin(run)
+        if counts_from_one(run.history):
+            run.park(
+                "its steps count from 1, so it was begun by the official Python SDK and must "
+                "finish there: a replay here would run recorded steps again",
+                cause="diverged",
+            )
         try:
             run.format = run.worker.formats.get(serialization)
         except UnknownSerialization as error:

@@ -28,6 +28,11 @@ def index_history(entries: list[dict[str, Any]] | None) -> dict[int, Recorded]:
     return history
 
 
+def counts_from_one(history: dict[int, Recorded]) -> bool:
+    """True of the official Python SDK's records, which have no kind and no step 0."""
+    return bool(history) and 0 not in history and history[min(history)].kind is None
+
+
 def to_recorded(entry: dict[str, Any]) -> Recorded:
     """Ignores keys that a newer schema adds."""
     return Recorded._make(map(entry.get, Recorded._fields))

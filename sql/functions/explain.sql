@@ -52,7 +52,15 @@ begin
     from dbos.worker_leases as worker
     where worker.worker_id = split_part(p_row.owner_xid, ':', 1);
 
-    if not found then
+    if not found and dbos._is_official(p_row.application_name) then
+        return query select
+            'unknown_owner',
+            format(
+                'It is held by executor %L of application %L, which runs on an official SDK and '
+                'recovers its own workflows.', p_row.executor_id, p_row.application_name
+            ),
+            null;
+    elsif not found then
         return query select
             'unknown_owner',
             format(

@@ -150,6 +150,8 @@ begin
         where workflow.status = 'PENDING'
             and workflow.executor_id = any(p_executor_ids)
             and coalesce(workflow.application_name = p_application, true)
+            -- An official worker holds no lease, and never finds a row again once it is freed.
+            and not dbos._is_official(workflow.application_name)
             and not exists (
                 select from dbos.worker_leases as worker
                 where worker.worker_id = split_part(workflow.owner_xid, ':', 1)

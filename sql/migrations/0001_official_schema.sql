@@ -1,5 +1,6 @@
 -- The tables that the official DBOS SDKs know as schema version 125. Over a database that one of
--- them has migrated, this adds only the comments. Times are milliseconds since the epoch.
+-- them has migrated, this adds only the comments, and the two indexes that the TypeScript SDK's
+-- version 123 lacks. Times are milliseconds since the epoch.
 
 do $$
 declare
@@ -10,9 +11,9 @@ begin
     end if;
 
     -- "if not exists" would keep older tables as they are, and then call them version 125.
-    if v_version < 125 or (v_version is null and to_regclass('dbos.workflow_status') is not null)
+    if v_version < 123 or (v_version is null and to_regclass('dbos.workflow_status') is not null)
     then
-        raise exception 'the official DBOS schema here is at version %, and dbos_pg needs 125',
+        raise exception 'the official DBOS schema here is at version %, and dbos_pg needs 123',
             coalesce(v_version::text, 'unknown')
             using errcode = 'object_not_in_prerequisite_state',
                 hint = 'Upgrade it first: run "dbos migrate" from the Python SDK 3.4.0 or later.';
@@ -304,3 +305,6 @@ comment on table dbos.dbos_migrations is
 insert into dbos.dbos_migrations (version)
 select 125
 where not exists (select 1 from dbos.dbos_migrations);
+
+update dbos.dbos_migrations set version = 125
+where version < 125;
