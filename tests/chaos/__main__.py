@@ -31,7 +31,7 @@ def main():
     options = parser.parse_args()
 
     # The client warns of every fault.
-    logging.basicConfig(level=logging.ERROR)
+    logging.disable(logging.WARNING)
     print(f"seed: {options.seed}", flush=True)
     directory, started = Path(tempfile.mkdtemp(prefix="dbos-pg-chaos-")), time.monotonic()
     report = run_chaos(

@@ -157,7 +157,7 @@ def test_a_launch_that_loses_its_connection_says_so_and_can_be_repeated(proxy, p
 
 
 def test_a_launch_that_stalls_before_its_commit_holds_up_no_other(proxy, proxied_app, make_app):
-    stalled = proxy.stall_request(b"COMMIT")
+    stalled = proxy.stall_request(b"COMMIT\0")
     with ThreadPoolExecutor() as threads:
         first = threads.submit(proxied_app.launch)
         assert stalled.wait(30)
