@@ -23,8 +23,8 @@ def next_release(tmp_path):
     (sql / "views" / "zy_next.sql").write_text(
         """do $$ begin
             execute format(
-                'create or replace view dbos.workflows as select *, 1 as colour from (%s) as old',
-                rtrim(pg_get_viewdef('dbos.workflows'), ';')
+                'create or replace view dbos.schedules as select *, 1 as colour from (%s) as old',
+                rtrim(pg_get_viewdef('dbos.schedules'), ';')
             );
         end $$;"""
     )

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from dbos_pg.db import installer
+from tests.support.awkward import as_superuser
 
 
 def install_release(sql, connection):
@@ -28,6 +29,6 @@ def pg_dump(server, url, *options):
 
 def dump(server, url, *options):
     """The lines of schema dbos, to compare."""
-    text = pg_dump(server, url, "--schema=dbos", "--no-owner", *options)
+    text = pg_dump(server, as_superuser(url), "--schema=dbos", "--no-owner", *options)
     # Its backslash commands hold a random key.
     return [line for line in text.splitlines() if not line.startswith("\\")]

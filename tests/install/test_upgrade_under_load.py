@@ -93,9 +93,9 @@ def test_an_upgrade_deadlocks_with_no_order_of_locks(db, connect, next_release, 
 
 def test_a_client_reads_on_after_a_view_gains_a_column(db, database_url, next_release):
     with dbos.Client(database_url, application="shop") as client:
-        client.enqueue("order")
-        before = client.list_workflows()
+        client.create_schedule("nightly", "report", "0 3 * * *")
+        before = client.list_schedules()
 
         install_release(next_release, db)
 
-        assert client.list_workflows() == before
+        assert client.list_schedules() == before
