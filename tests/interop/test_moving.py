@@ -4,7 +4,7 @@ import pytest
 
 import dbos_pg as dbos
 from dbos_pg.db.installer import install
-from tests.interop.shop import PARKED, violations, wait_until_listening
+from tests.interop.shop import violations, wait_until_listening
 from tests.support import wait_until
 
 
@@ -100,10 +100,7 @@ def test_no_step_that_an_official_worker_recorded_runs_again(language, ported, d
     wait_until(lambda: not ported.list_workflows(status=["ENQUEUED", "PENDING"]))
 
     assert charges() == [1, 2] * 2
+    reason = {"python": "begun by the official Python SDK", "typescript": "js_superjson"}[language]
     for handle in map(ported.retrieve_workflow, moved):
-        if language == "python":
-            assert handle.status().status == PARKED
-            with pytest.raises(dbos.WorkflowParked, match="begun by the official Python SDK"):
-                handle.result()
-        else:
-            assert handle.result() == "moved"
+        with pytest.raises(dbos.WorkflowParked, match=reason):
+            handle.result()
