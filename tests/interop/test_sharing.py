@@ -85,7 +85,8 @@ def test_our_workers_leave_official_rows_alone(billing, make_app, db, database_u
     app.launch()
     assert invoice() == app.enqueue("invoice").result(30) == "ours"
     db.execute("select dbos.set_retention('0')")
-    wait_until(lambda: not app.list_workflows(status="SUCCESS"))
+    ours = "select from dbos.workflow_status where application_name = 'shop'"
+    wait_until(lambda: not db.execute(ours).rowcount)
 
     assert db.execute("select dbos.recover_workflows('{local}')").fetchall() == []
     assert db.execute("select hint from dbos.explain_workflow('running')").fetchall() == [(None,)]
