@@ -1,9 +1,9 @@
 """Starting workflows: here, on a queue, or in the caller's transaction."""
 
-import uuid
 from typing import Any
 
 from dbos_pg.api.gateway import Gateway
+from dbos_pg.core.ids import new_id
 from dbos_pg.core.operations import Operation
 from dbos_pg.db.borrowed import call_in_transaction
 from dbos_pg.db.calls import Call, to_json
@@ -34,7 +34,7 @@ def start_workflows(
     if here is not None and connection is None:
         raise InsideStep(f"{name} cannot be started in {here}: start it from the workflow's body")
     # Bringing the ids makes the call safe to repeat.
-    request["ids"] = [str(uuid.uuid4()) for _ in request["inputs"]]
+    request["ids"] = [new_id() for _ in request["inputs"]]
     if runs_here is not None and connection is None:
         return _start_directly(gateway, request, *runs_here)
     return _submit(gateway, request, connection)

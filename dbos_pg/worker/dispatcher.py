@@ -1,5 +1,6 @@
 """Claims as many workflows as there are free slots, in one call for all queues."""
 
+import time
 from typing import TYPE_CHECKING
 
 from dbos_pg.core.loops import waking_loops_once
@@ -20,6 +21,8 @@ FIRST_PAUSE_SECONDS = 0.004
 # Work is flowing when claims are this large. Polls then find it, and producers need not notify.
 FLOWING_CLAIM = 8
 IDLE_PAUSE_SECONDS = 0.016
+# A claim has a fixed cost, so under a backlog it waits this long for a third of the slots.
+GATHERING_SECONDS = 0.005
 
 
 class Dispatcher:
@@ -31,6 +34,8 @@ class Dispatcher:
         self._kinds = {worker.slots_for(each) for each in worker.definitions.values()}
         # The slots that were the limit of the last claim.
         self._outrun: set[Slots] = set()
+        self._awaits_vacancy = False
+        self._gather_until = 0.0
 
     def start(self) -> None:
         if self._kinds:
@@ -42,7 +47,8 @@ class Dispatcher:
         self._thread.poke()
 
     def on_vacancy(self, slots: Slots) -> None:
-        if slots in self._outrun:
+        if slots in self._outrun and (self._awaits_vacancy or _is_worth_a_claim(slots)):
+            self._awaits_vacancy = False
             self._thread.poke()
 
     def stop(self) -> None:
@@ -55,12 +61,17 @@ class Dispatcher:
         worker = self._worker
         if worker.is_stopping:
             return None
-        backlogged, self._outrun = self._outrun, self._kinds
+        backlogged = self._outrun
+        remaining = self._gather_until - time.monotonic()
+        if remaining > 0 and backlogged and not any(map(_is_worth_a_claim, backlogged)):
+            return remaining
+        self._outrun, self._awaits_vacancy = self._kinds, True
         room = {slots: slots.free for slots in self._kinds}
         asked = sum(room.values())
         if asked == 0:
             worker.engine.listener.set_wanted(WORK, False)
             return None
+        self._awaits_vacancy = False
         try:
             # A poll that will probably find nothing must not keep direct starts from running here.
             for slots, wanted in room.items():
@@ -73,11 +84,17 @@ class Dispatcher:
             for slots in room:
                 slots.promised = 0
         self._outrun = {slots for slots, left in room.items() if left == 0}
+        # The first vacancy starts the gathering.
+        self._awaits_vacancy = True
+        self._gather_until = time.monotonic() + GATHERING_SECONDS
 
         claimed = asked - sum(room.values())
         self._pause = FIRST_PAUSE_SECONDS if claimed else min(self._pause * 2, 60)
         if claimed >= FLOWING_CLAIM or self._pause >= IDLE_PAUSE_SECONDS:
             worker.engine.listener.set_wanted(WORK, not claimed)
+        # Slots that came free during the claim did not poke.
+        if any(slots.free for slots in self._outrun):
+            return 0
         return min(self._pause, advice_ms / 1000)
 
     def _claim(self, room: dict[Slots, int]) -> int:
@@ -110,3 +127,7 @@ class Dispatcher:
         finally:
             worker.holdings.close_claim(claim)
         return int(advice[-1])
+
+
+def _is_worth_a_claim(slots: Slots) -> bool:
+    return slots.free * 3 >= slots.size

@@ -141,12 +141,7 @@ begin
     from (
         select 'q' || queue.name
         from dbos._queues_of(p_worker) as queue (name)
-        where (
-            select true from dbos.workflow_status as workflow
-            where workflow.status = 'ENQUEUED' and workflow.queue_name = queue.name
-            order by workflow.priority, workflow.created_at, workflow.arrival
-            limit 1
-        )
+        where dbos._find_head(queue.name)
         union all
         select 'o' || lane.id
         from dbos._lanes_of(p_worker, dbos._keys_with_room(p_worker, p_room)) as lane (id)
@@ -203,7 +198,8 @@ begin
         p_now + (
             select ceil(least(min(queue.polling_interval_sec), 1) * 1000)::bigint
             from dbos.queues as queue
-            where queue.name in (select dbos._queues_of(p_worker))
+            where queue.polling_interval_sec < 1
+                and queue.name in (select * from dbos._queues_of(p_worker))
         )
     ) - dbos._now_ms());
 end;

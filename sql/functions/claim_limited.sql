@@ -207,7 +207,7 @@ create or replace function dbos._next_allowance_at(p_worker dbos.worker_leases, 
 returns bigint
 language plpgsql stable as $$
 declare
-    v_queues constant text[] := array(select dbos._queues_of(p_worker));
+    v_queues constant text[] := array(select * from dbos._queues_of(p_worker));
 begin
     return least(
         (

@@ -19,14 +19,14 @@ language sql immutable as $$
     select 9223372036854775807;
 $$;
 
--- Adds a duration to an instant, stopping at the largest one.
+-- Adds a duration to an instant, stopping at the largest one. In PL/pgSQL, because a SQL function
+-- that cannot be inlined is planned again in every transaction.
 create or replace function dbos._after(p_instant bigint, p_duration_ms bigint)
 returns bigint
-language sql immutable as $$
-    select case
-        when p_duration_ms > dbos._never() - p_instant then dbos._never()
-        else p_instant + p_duration_ms
-    end;
+language plpgsql immutable strict as $$
+begin
+    return least(p_instant::numeric + p_duration_ms, dbos._never());
+end;
 $$;
 
 -- Rounds away from zero, so that a tiny duration keeps its sign.

@@ -348,6 +348,24 @@ $$;
 
 create or replace function dbos._text_array(p_items jsonb)
 returns text[]
-language sql immutable strict as $$
-    select array(select jsonb_array_elements_text(p_items));
+language plpgsql immutable strict as $$
+begin
+    if jsonb_array_length(p_items) = 1 then
+        return array[p_items ->> 0];
+    end if;
+    return array(select jsonb_array_elements_text(p_items));
+end;
+$$;
+
+-- A version 7 UUID. Ids in time order keep the index pages that a queue is working on together.
+create or replace function dbos._new_id()
+returns text
+language plpgsql as $$
+declare
+    v_microseconds constant bigint := (date_part('epoch', clock_timestamp()) * 1e6)::bigint;
+begin
+    return overlay(lpad(to_hex(v_microseconds / 1000), 12, '0') placing '-' from 9 for 0)
+        || '-7' || lpad(to_hex(v_microseconds % 1000 * 4), 3, '0')
+        || substr(gen_random_uuid()::text, 19);
+end;
 $$;

@@ -8,7 +8,7 @@ begin
     return dbos._create_workflows(
         dbos._draft_workflow(p_request),
         p_request,
-        array(select gen_random_uuid()::text from generate_series(1, cardinality(p_inputs))),
+        array(select dbos._new_id() from generate_series(1, cardinality(p_inputs))),
         p_inputs
     );
 end;

@@ -164,9 +164,9 @@ begin
     from (
         select from dbos.workflow_status as workflow
         where workflow.status = 'ENQUEUED' and workflow.queue_name = p_row.queue_name
-            and (workflow.priority, workflow.created_at, workflow.arrival)
-                < (p_row.priority, p_row.created_at, p_row.arrival)
-        order by workflow.priority, workflow.created_at, workflow.arrival
+            and (workflow.priority, workflow.created_at, coalesce(workflow.arrival, 0))
+                < (p_row.priority, p_row.created_at, coalesce(p_row.arrival, 0))
+        order by workflow.priority, workflow.created_at, coalesce(workflow.arrival, 0)
         limit 10000
     ) as ahead;
 

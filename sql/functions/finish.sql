@@ -164,7 +164,7 @@ declare
     v_worker constant dbos.worker_leases := dbos._live_worker(worker_id);
     v_is_latest constant boolean := dbos._is_latest(v_worker);
     v_keys constant text[] := v_worker.sync_workflows || v_worker.async_workflows;
-    v_queues constant text[] := array(select dbos._queues_of(v_worker));
+    v_queues constant text[] := array(select * from dbos._queues_of(v_worker));
 begin
     return not exists (
         select from (

@@ -53,7 +53,7 @@ language plpgsql as $$
 declare
     v_below constant integer := dbos._checked_step(start_step);
     v_id constant text :=
-        coalesce(dbos._checked_id('new_workflow_id', new_workflow_id), gen_random_uuid()::text);
+        coalesce(dbos._checked_id('new_workflow_id', new_workflow_id), dbos._new_id());
     v_source dbos.workflow_status := dbos._lock_workflow(workflow_id);
     v_fork dbos.workflow_status;
     v_input text;

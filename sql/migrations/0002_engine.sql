@@ -21,7 +21,7 @@ comment on column dbos.workflow_status.home_queue_name is
 comment on column dbos.workflow_status.end_reason is 'Why the workflow was cancelled or parked.';
 
 create index workflow_status_queued_idx
-on dbos.workflow_status (queue_name, priority, created_at, arrival)
+on dbos.workflow_status (queue_name, priority, created_at, coalesce(arrival, 0))
 where status = 'ENQUEUED';
 
 -- Finds where one function's rows lie in a queue. The expression is that of dbos._workflow_key.
@@ -33,7 +33,8 @@ on dbos.workflow_status (
         || E'\x1f' || coalesce(config_name::text, '')
     ),
     priority,
-    created_at
+    created_at,
+    coalesce(arrival, 0)
 )
 where status = 'ENQUEUED';
 
