@@ -4,38 +4,78 @@ import argparse
 import os
 import platform
 import sys
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
 
 import psycopg
 
 from bench.harness import BenchmarkFailed, Workload, fresh_database
 from bench.report import print_report
-from bench.workloads import WORKLOADS
+from bench.results import merge_into, summarise
+from bench.workloads import SETS, WORKLOADS
 from dbos_pg.devserver import DevServer
 
 
 def main() -> None:
     options = parse_arguments()
     with DevServer(fsync=True) as server:
-        print(describe_machine(server))
-        for name in options.workloads or WORKLOADS:
+        machine = describe_machine(server)
+        print(machine)
+        for name, contenders in options.chosen.items():
             workload = WORKLOADS[name]
             print(f"\n{name}: {workload.title}", flush=True)
-            print_report(workload, run_rounds(server, workload, options.rounds, options.scale))
+            rounds = options.rounds or (1 if name in SETS["growth"] else 3)
+            samples = run_rounds(server, workload, contenders, rounds, options.scale)
+            result = summarise(workload, samples, machine=machine, scale=options.scale)
+            print_report(result, workload.decimals)
+            if options.json:
+                merge_into(options.json, name, result)
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench")
-    names = ", ".join(WORKLOADS)
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"{names} (default: all)")
-    parser.add_argument("--rounds", type=int, default=3, help="how often to measure (default: 3)")
+    names = "; ".join(f"{name} ({', '.join(members)})" for name, members in SETS.items())
+    parser.add_argument(
+        "workloads",
+        nargs="*",
+        default=["comparison"],
+        metavar="WORKLOAD",
+        help=f"a set or one of its workloads: {names}. The default is comparison",
+    )
+    parser.add_argument("--rounds", type=int, help="how often to measure (default: 3; growth: 1)")
     parser.add_argument("--scale", type=float, default=1, help="multiplies each size (default: 1)")
+    parser.add_argument(
+        "--only",
+        action="append",
+        metavar="SUBSTRING",
+        help="run only contenders with this in their name; may be repeated",
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="merge the results into a file")
     options = parser.parse_args()
+
     for name in options.workloads:
-        if name not in WORKLOADS:
+        if name not in WORKLOADS and name not in SETS:
             parser.error(f"there is no workload {name!r}; choose from {names}")
-    if not (options.rounds > 0 and options.scale > 0):
+    if not (options.scale > 0 and (options.rounds is None or options.rounds > 0)):
         parser.error("--rounds and --scale must be positive")
+    if options.json and not options.json.parent.is_dir():
+        parser.error(f"there is no directory {options.json.parent}")
+    options.chosen = choose(options.workloads, options.only or [""])
+    if not options.chosen:
+        parser.error(f"no contender's name contains {' or '.join(map(repr, options.only))}")
     return options
+
+
+def choose(names: list[str], substrings: list[str]) -> dict[str, list[str]]:
+    """The contenders to run, by workload."""
+    chosen = defaultdict(list)
+    for name in dict.fromkeys(member for word in names for member in SETS.get(word, [word])):
+        for contender in WORKLOADS[name].contenders:
+            if any(substring.lower() in contender.lower() for substring in substrings):
+                chosen[name].append(contender)
+    return chosen
 
 
 def describe_machine(server: DevServer) -> str:
@@ -51,19 +91,28 @@ def describe_machine(server: DevServer) -> str:
 
 
 def run_rounds(
-    server: DevServer, workload: Workload, rounds: int, scale: float
+    server: DevServer, workload: Workload, names: list[str], rounds: int, scale: float
 ) -> dict[str, list[float]]:
     """Contenders take turns, in a rotating order, so that a machine's drift favours none."""
-    names = list(workload.contenders)
-    samples: dict[str, list[float]] = {name: [] for name in names}
+    samples: dict[str, list[float]] = defaultdict(list)
     for number in range(rounds):
         first = number % len(names)
         for name in names[first:] + names[:first]:
+            started_at = time.monotonic()
             with fresh_database(server) as url:
-                samples[name].append(workload.contenders[name](url, scale))
-            figure = f"{samples[name][-1]:,.{workload.decimals}f} {workload.unit}"
-            print(f"  round {number + 1}, {name}: {figure}", file=sys.stderr)
+                measured = workload.contenders[name](url, scale)
+            took = f"{time.monotonic() - started_at:.0f} s with set-up"
+            for label, figure in label_figures(name, measured).items():
+                samples[label].append(figure)
+                shown = f"{figure:,.{workload.decimals}f}"
+                print(f"  round {number + 1}, {label}: {shown} ({took})", file=sys.stderr)
     return samples
+
+
+def label_figures(contender: str, measured: float | Mapping[str, float]) -> dict[str, float]:
+    if isinstance(measured, Mapping):
+        return {f"{contender}, {name}": figure for name, figure in measured.items()}
+    return {contender: measured}
 
 
 if __name__ == "__main__":

@@ -5,20 +5,23 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psycopg
 
+from bench import ledgers
 from dbos_pg.devserver import DevServer
 
 ROOT = Path(__file__).parent.parent
 PATIENCE_SECONDS = 600
 
-Measure = Callable[[str, float], float]
-"""Takes the URL of an empty database and a scale for its sizes, and gives one figure."""
+Measure = Callable[[str, float], float | Mapping[str, float]]
+"""Takes the URL of an empty database and a scale for its sizes, and gives one figure, or several
+by name. A named figure is reported as "contender, name"."""
 
 
 class BenchmarkFailed(Exception):
@@ -26,11 +29,22 @@ class BenchmarkFailed(Exception):
 
 
 @dataclass(frozen=True)
+class Comparison:
+    """One figure divided by another of the same round, or with no baseline the figure itself."""
+
+    subject: str
+    baseline: str | None
+    at_least: float | None = None
+    at_most: float | None = None
+    plotted_as: str | None = None
+
+
+@dataclass(frozen=True)
 class Workload:
     title: str
     unit: str
     contenders: Mapping[str, Measure]
-    baseline: str | None = None
+    comparisons: Sequence[Comparison] = ()
     decimals: int = 0
 
 
@@ -39,23 +53,35 @@ class Engine:
     """A module of `bench.engines`. Each call runs it in a process of its own."""
 
     module: str
+    ledger: ledgers.Ledger
 
-    def enqueue(self, url: str, workflow: str, count: int, argument: int = 0) -> None:
-        command = self._command("enqueue", url, workflow, str(count), str(argument))
-        if subprocess.call(command, cwd=ROOT) != 0:
-            raise BenchmarkFailed(f"{self.module} could not enqueue")
+    def enqueue(
+        self, url: str, workflow: str, count: int, argument: int = 0, **options: float
+    ) -> None:
+        """Installs the schema and fills the queue."""
+        self.run("enqueue", url, workflow, count, argument, **options)
+
+    def run(self, *arguments: object, **options: float) -> Any:
+        done = subprocess.run(**self._process(arguments, options), timeout=PATIENCE_SECONDS)
+        if done.returncode != 0:
+            raise BenchmarkFailed(f"{self.module} failed at `{arguments[0]}`")
+        return json.loads(done.stdout.splitlines()[-1])
+
+    def wait_until_drained(self, db: psycopg.Connection, worker: subprocess.Popen[str]) -> None:
+        wait_for(lambda: db.execute(self.ledger.is_drained).fetchone()[0], worker, every=0.25)
+
+    def audit(self, db: psycopg.Connection, workflows: int, steps: int = 0) -> float:
+        """Checks that this much was done, and gives seconds from first claim to last finish."""
+        finished, recorded, seconds = db.execute(self.ledger.totals).fetchone()
+        expect(f"workflows that {self.module} finished", finished, workflows)
+        expect(f"steps that {self.module} recorded", recorded, steps)
+        return float(seconds)
 
     @contextmanager
-    def worker(self, url: str, **options: int) -> Iterator[subprocess.Popen[str]]:
+    def worker(self, url: str, **options: float) -> Iterator[subprocess.Popen[str]]:
         """A launched worker, killed when the block ends."""
-        with subprocess.Popen(
-            self._command("serve", url),
-            cwd=ROOT,
-            env={**os.environ, "BENCH_OPTIONS": json.dumps(options)},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        ) as process:
+        launch = self._process(["serve", url], options)
+        with subprocess.Popen(**launch, stdin=subprocess.PIPE) as process:
             try:
                 if "ready\n" not in process.stdout:
                     raise BenchmarkFailed(f"{self.module} did not launch")
@@ -63,12 +89,25 @@ class Engine:
             finally:
                 process.kill()
 
-    def _command(self, *arguments: str) -> list[str]:
-        return [sys.executable, "-m", self.module, *arguments]
+    def _process(self, arguments: Sequence[object], options: Mapping[str, float]) -> dict[str, Any]:
+        return {
+            "args": [sys.executable, "-m", self.module, *map(str, arguments)],
+            "cwd": ROOT,
+            "env": {**os.environ, "BENCH_OPTIONS": json.dumps(options)},
+            "stdout": subprocess.PIPE,
+            "text": True,
+        }
 
 
-OURS = Engine("bench.engines.ours")
-OFFICIAL = Engine("bench.engines.official")
+OURS = Engine("bench.engines.ours", ledgers.DBOS)
+OFFICIAL = Engine("bench.engines.official", ledgers.DBOS)
+ABSURD = Engine("bench.engines.absurd", ledgers.ABSURD)
+PGQUEUER = Engine("bench.engines.pgq", ledgers.PGQUEUER)
+
+
+def expect(what: str, found: object, wanted: object) -> None:
+    if found != wanted:
+        raise BenchmarkFailed(f"{what}: expected {wanted}, found {found}")
 
 
 @contextmanager

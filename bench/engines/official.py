@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from dbos import DBOS
+import sqlalchemy
+from dbos import DBOS, DBOSClient
 
-from bench.engines import QUEUE, main
+from bench.engines import OPTIONS, QUEUE, QUEUES, main, report_start, time_calls, time_round_trips
+
+POLLING_SECONDS = OPTIONS.get("polling", 0.1)
 
 
 @DBOS.step()
@@ -29,7 +32,25 @@ def parent(children: int) -> int:
     return sum(handle.get_result() for handle in handles)
 
 
-WORKFLOWS = {"three_steps": three_steps, "parent": parent}
+@DBOS.workflow()
+def empty(number: int) -> int:
+    return number
+
+
+@DBOS.workflow()
+def count_up(steps: int) -> int:
+    number = 0
+    for _ in range(steps):
+        number = add_one(number)
+    return number
+
+
+@DBOS.workflow()
+def stamp(number: int) -> None:
+    report_start()
+
+
+WORKFLOWS = {body.__name__: body for body in (three_steps, parent, empty, count_up, stamp)}
 
 
 @contextmanager
@@ -54,10 +75,35 @@ def launched(url: str, queues: list[str]) -> Iterator[None]:
 
 def enqueue(url: str, workflow: str, count: int, argument: int) -> None:
     with launched(url, queues=[]):
-        queue = DBOS.register_queue(QUEUE, polling_interval_sec=0.1)
+        for name in QUEUES:
+            DBOS.register_queue(name, polling_interval_sec=POLLING_SECONDS)
+        queue = DBOS.retrieve_queue(QUEUE)
         for _ in range(count):
             queue.enqueue(WORKFLOWS[workflow], argument)
 
 
+def connect(url: str) -> DBOSClient:
+    address = sqlalchemy.make_url(url).set(drivername="postgresql+psycopg")
+    engine = sqlalchemy.create_engine(address, pool_pre_ping=False)
+    return DBOSClient(system_database_engine=engine, application_name="bench")
+
+
+def produce(url: str, count: int) -> float:
+    client = connect(url)
+    return time_calls(
+        lambda: client.enqueue({"workflow_name": "empty", "queue_name": QUEUE}, 0), count
+    )
+
+
+def probe(url: str, count: int) -> list[tuple[float, float]]:
+    client = connect(url)
+
+    def round_trip() -> None:
+        handle = client.enqueue({"workflow_name": "stamp", "queue_name": QUEUE}, 0)
+        handle.get_result(polling_interval_sec=POLLING_SECONDS)
+
+    return time_round_trips(round_trip, count)
+
+
 if __name__ == "__main__":
-    main(enqueue, lambda url: launched(url, queues=[QUEUE]))
+    main(lambda url: launched(url, QUEUES), enqueue=enqueue, produce=produce, probe=probe)

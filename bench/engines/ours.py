@@ -1,7 +1,6 @@
 """dbos_pg, with its default settings unless a workload is about one of them."""
 
 import asyncio
-import json
 import os
 import time
 from collections.abc import Iterator
@@ -10,10 +9,11 @@ from contextlib import contextmanager
 import psycopg
 
 import dbos_pg as dbos
-from bench.engines import QUEUE, main
+from bench.engines import OPTIONS, QUEUE, QUEUES, main, report_start, time_calls, time_round_trips
 
-app = dbos.DBOS("bench", **json.loads(os.environ.get("BENCH_OPTIONS", "{}")))
-app.queue(QUEUE)
+app = dbos.DBOS("bench", **OPTIONS)
+for name in QUEUES:
+    app.queue(name)
 
 
 @dbos.step
@@ -34,6 +34,45 @@ def three_steps(number: int) -> int:
 @app.workflow
 async def three_steps_async(number: int) -> int:
     return await add_one_async(await add_one_async(await add_one_async(number)))
+
+
+@app.workflow
+async def empty(number: int) -> int:
+    return number
+
+
+@app.workflow
+async def stamp(number: int) -> None:
+    report_start()
+
+
+@app.workflow
+def count_up(steps: int) -> int:
+    number = 0
+    for _ in range(steps):
+        number = add_one(number)
+    return number
+
+
+@app.workflow
+async def count_up_async(steps: int) -> int:
+    number = 0
+    for _ in range(steps):
+        number = await add_one_async(number)
+    return number
+
+
+@dbos.step
+async def process_id() -> int:
+    return os.getpid()
+
+
+@app.workflow
+async def replayed(steps: int) -> list[int]:
+    """Takes its steps, waits for a message, and gives the processes that ran them."""
+    processes = {await process_id() for _ in range(steps)}
+    await dbos.recv_async(timeout=None)
+    return sorted(processes)
 
 
 @dbos.step
@@ -100,5 +139,15 @@ def serve(url: str) -> Iterator[None]:
         app.shutdown(timeout=0)
 
 
+def produce(url: str, count: int) -> float:
+    with dbos.Client(url, "bench") as client:
+        return time_calls(lambda: client.enqueue("empty", 0, queue=QUEUE), count)
+
+
+def probe(url: str, count: int) -> list[tuple[float, float]]:
+    with dbos.Client(url, "bench") as client:
+        return time_round_trips(lambda: client.enqueue("stamp", 0, queue=QUEUE).result(), count)
+
+
 if __name__ == "__main__":
-    main(enqueue, serve)
+    main(serve, enqueue=enqueue, produce=produce, probe=probe)

@@ -1,15 +1,37 @@
-"""The workloads, by the names that the command line takes."""
+"""The workloads and their sets, by the names that the command line takes."""
 
+from bench.workloads.calls import ENQUEUE, LATENCY
 from bench.workloads.children import CHILDREN, PARENTS
-from bench.workloads.drain import DRAIN
+from bench.workloads.drain import DRAIN, DRAIN_EMPTY, LONG
 from bench.workloads.failover import FAILOVER
+from bench.workloads.growth import LARGE, SNAPSHOT, UNANALYSED
+from bench.workloads.idle import IDLE
+from bench.workloads.producers import PRODUCERS
+from bench.workloads.steps import STEPS
 from bench.workloads.waiting import SLEEPERS, WAKE
 
-WORKLOADS = {
-    "drain": DRAIN,
-    "failover": FAILOVER,
-    "children": CHILDREN,
-    "parents": PARENTS,
-    "sleepers": SLEEPERS,
-    "wake": WAKE,
+SETS = {
+    "comparison": {
+        "drain": DRAIN,
+        "drain-empty": DRAIN_EMPTY,
+        "long": LONG,
+        "latency": LATENCY,
+        "enqueue": ENQUEUE,
+        "idle": IDLE,
+    },
+    "growth": {
+        "producers": PRODUCERS,
+        "unanalysed": UNANALYSED,
+        "steps": STEPS,
+        "snapshot": SNAPSHOT,
+        "large": LARGE,
+    },
+    "features": {
+        "failover": FAILOVER,
+        "children": CHILDREN,
+        "parents": PARENTS,
+        "sleepers": SLEEPERS,
+        "wake": WAKE,
+    },
 }
+WORKLOADS = {name: workload for members in SETS.values() for name, workload in members.items()}

@@ -5,8 +5,7 @@ from functools import partial
 
 import psycopg
 
-from bench.harness import OFFICIAL, OURS, BenchmarkFailed, Engine, Workload, wait_for
-from bench.workloads.drain import IS_DRAINED
+from bench.harness import OFFICIAL, OURS, BenchmarkFailed, Comparison, Engine, Workload
 
 TOTALS = """
     select count(*) filter (where status = 'SUCCESS'), max(completed_at) - min(started_at_epoch_ms)
@@ -21,7 +20,7 @@ def run_families(
     engine.enqueue(url, workflow, parents, argument=children)
     with psycopg.connect(url, autocommit=True) as db:
         with engine.worker(url, **options) as worker:
-            wait_for(lambda: db.execute(IS_DRAINED).fetchone()[0], worker, every=0.25)
+            engine.wait_until_drained(db, worker)
         finished, elapsed_ms = db.execute(TOTALS).fetchone()
     if finished != parents * (1 + children):
         raise BenchmarkFailed(f"{engine.module} finished only {finished} workflows")
@@ -46,7 +45,10 @@ CHILDREN = Workload(
         "dbos_pg, 10,000 async": partial(fan_out, OURS, "parent_async", 10_000),
         "dbos 3.4.0, 1,000": partial(fan_out, OFFICIAL, "parent", 1000),
     },
-    baseline="dbos 3.4.0, 1,000",
+    comparisons=[
+        Comparison(f"dbos_pg, {case}", "dbos 3.4.0, 1,000")
+        for case in ("10,000 sync", "1,000 sync", "10,000 async")
+    ],
 )
 PARENTS = Workload(
     title="1,000 parents, each awaiting three children, all finish on four threads",

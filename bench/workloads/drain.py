@@ -5,51 +5,78 @@ from functools import partial
 
 import psycopg
 
-from bench.harness import OFFICIAL, OURS, BenchmarkFailed, Engine, Workload, wait_for
-
-STEPS = 3
-
-# Both engines keep their state in the same tables, so the same queries judge them.
-IS_DRAINED = """
-    select not exists (select from dbos.workflow_status where status = 'ENQUEUED')
-        and not exists (select from dbos.workflow_status where status = 'PENDING')
-"""
-TOTALS = """
-    select
-        count(*) filter (where status = 'SUCCESS'),
-        (select count(*) from dbos.operation_outputs where output is not null and error is null),
-        max(completed_at) - min(started_at_epoch_ms)
-    from dbos.workflow_status
-"""
+from bench.harness import ABSURD, OFFICIAL, OURS, PGQUEUER, Comparison, Engine, Workload
 
 
-def drain(engine: Engine, workflow: str, size: int, url: str, scale: float) -> float:
-    """Workflows a second from the first claim to the last finish, which leaves start-up out."""
-    count = math.ceil(size * scale)
-    engine.enqueue(url, workflow, count)
+def time_drain(
+    engine: Engine, url: str, workflow: str, count: int, steps: int, **options: float
+) -> float:
+    """Seconds from the first claim to the last finish, which leaves start-up out."""
+    engine.enqueue(url, workflow, count, argument=steps)
     with psycopg.connect(url, autocommit=True) as db:
         # Or the worker might pay for writing out what the enqueue left in memory.
         db.execute("checkpoint")
-        with engine.worker(url) as worker:
-            wait_for(lambda: db.execute(IS_DRAINED).fetchone()[0], worker, every=0.25)
-        finished, steps, elapsed_ms = db.execute(TOTALS).fetchone()
-
-    if (finished, steps) != (count, count * STEPS):
-        raise BenchmarkFailed(
-            f"{engine.module} finished {finished} of {count} workflows"
-            f" and recorded {steps} of {count * STEPS} steps"
-        )
-    return count / (elapsed_ms / 1000)
+        with engine.worker(url, **options) as worker:
+            engine.wait_until_drained(db, worker)
+        return engine.audit(db, count, count * steps)
 
 
-# The sizes differ so that each contender works for a few seconds.
+def drain(engine: Engine, workflow: str, steps: int, size: int, url: str, scale: float) -> float:
+    count = math.ceil(size * scale)
+    return count / time_drain(engine, url, workflow, count, steps)
+
+
+def long(
+    engine: Engine, workflow: str, size: int, url: str, scale: float, **options: float
+) -> float:
+    steps = math.ceil(size * scale)
+    return time_drain(engine, url, workflow, 1, steps, **options) / steps * 1000
+
+
+# The sizes differ so that each contender works for two or three seconds.
 DRAIN = Workload(
     title="pre-enqueued workflows of three no-op steps, through one worker process",
     unit="workflows/s",
     contenders={
-        "dbos_pg, async bodies": partial(drain, OURS, "three_steps_async", 6000),
-        "dbos_pg, sync bodies": partial(drain, OURS, "three_steps", 3000),
-        "dbos 3.4.0": partial(drain, OFFICIAL, "three_steps", 200),
+        "dbos_pg async": partial(drain, OURS, "three_steps_async", 3, 6000),
+        "dbos_pg sync": partial(drain, OURS, "three_steps", 3, 3000),
+        "dbos 3.4.0": partial(drain, OFFICIAL, "three_steps", 3, 150),
+        "Absurd 0.5.1": partial(drain, ABSURD, "three_steps", 3, 800),
     },
-    baseline="dbos 3.4.0",
+    comparisons=[
+        Comparison("dbos_pg async", "dbos 3.4.0", at_least=45, plotted_as="Drain, 3 async steps"),
+        Comparison("dbos_pg sync", "dbos 3.4.0", at_least=20, plotted_as="Drain, 3 sync steps"),
+        Comparison("dbos_pg async", "Absurd 0.5.1", plotted_as="Drain, 3 async steps"),
+        Comparison("dbos_pg sync", "Absurd 0.5.1", plotted_as="Drain, 3 sync steps"),
+    ],
+)
+DRAIN_EMPTY = Workload(
+    title="pre-enqueued workflows of no steps, through one worker process",
+    unit="workflows/s",
+    contenders={
+        "dbos_pg": partial(drain, OURS, "empty", 0, 12_000),
+        "pgqueuer 1.6": partial(drain, PGQUEUER, "empty", 0, 15_000),
+        "dbos 3.4.0": partial(drain, OFFICIAL, "empty", 0, 800),
+    },
+    comparisons=[
+        Comparison("dbos_pg", "pgqueuer 1.6", at_least=1, plotted_as="Drain, no steps"),
+        Comparison("dbos_pg", "dbos 3.4.0", plotted_as="Drain, no steps"),
+    ],
+)
+LONG = Workload(
+    title="one workflow of 1,000 steps in a row (500 for dbos)",
+    unit="ms a step",
+    contenders={
+        "dbos_pg async": partial(long, OURS, "count_up_async", 1000),
+        "dbos_pg sync": partial(long, OURS, "count_up", 1000),
+        # Further clients would only poll.
+        "Absurd 0.5.1": partial(long, ABSURD, "count_up", 1000, clients=1),
+        "dbos 3.4.0": partial(long, OFFICIAL, "count_up", 500),
+    },
+    comparisons=[
+        Comparison("dbos_pg async", "Absurd 0.5.1", at_most=0.5, plotted_as="1,000 async steps"),
+        Comparison("dbos_pg sync", "Absurd 0.5.1", at_most=0.5, plotted_as="1,000 sync steps"),
+        Comparison("dbos_pg sync", "dbos 3.4.0"),
+    ],
+    decimals=2,
 )
