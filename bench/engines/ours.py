@@ -10,6 +10,7 @@ import psycopg
 
 import dbos_pg as dbos
 from bench.engines import OPTIONS, QUEUE, QUEUES, main, report_start, time_calls, time_round_trips
+from dbos_pg.cli.collector import relax_collector
 
 app = dbos.DBOS("bench", **OPTIONS)
 for name in QUEUES:
@@ -132,6 +133,8 @@ def enqueue(url: str, workflow: str, count: int, argument: int) -> None:
 
 @contextmanager
 def serve(url: str) -> Iterator[None]:
+    # As `dbos-pg worker` does.
+    relax_collector()
     app.launch(url)
     try:
         yield

@@ -11,8 +11,8 @@ import psycopg
 from bench.engines import QUEUE
 from bench.harness import OURS, BenchmarkFailed, Workload, wait_for
 
-# The pool of 32, and the worker's own.
-MOST_THREADS = 32 + 12
+# The pool of 100, and the worker's own.
+MOST_THREADS = 100 + 14
 
 ASLEEP = "select count(*) from dbos.waits"
 

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from dbos_pg import DBOS
+from dbos_pg.cli.collector import relax_collector
 from dbos_pg.cli.loading import load_app
 from dbos_pg.cli.logs import configure_logging
 from dbos_pg.cli.options import DatabaseUrl, refuse_extra_arguments
@@ -56,6 +57,7 @@ class _Job:
     until_empty: bool
 
     def serve(self, should_stop: ShouldStop) -> None:
+        relax_collector()
         app = load_app(self.target)
         configure_logging()
         app.launch(self.database_url, queues=self.queues)

@@ -49,6 +49,7 @@ def run_body(run: Run, serialization: str | None, input: str | None) -> Operatio
         if isinstance(error, GeneratorExit) or _is_interrupt(run, error):
             raise
     finally:
+        run.discard_activity()
         if run.trace is not None:
             run.trace.end()
 

@@ -126,7 +126,7 @@ class Dispatcher:
                         run.hand_over()
         finally:
             worker.holdings.close_claim(claim)
-        return int(advice[-1])
+        return 1000 if advice[-1] is None else int(advice[-1])
 
 
 def _is_worth_a_claim(slots: Slots) -> bool:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import threading
 from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from dbos_pg.core.arguments import storable
@@ -71,6 +72,15 @@ class Run:
     @property
     def run(self) -> "Run":
         return self
+
+    @cached_property
+    def activity(self) -> Activity:
+        """Only made here for a call that comes after `discard_activity`."""
+        return Activity(self)
+
+    def discard_activity(self) -> None:
+        """It refers back to the run, which would leave both to the cycle collector."""
+        del self.activity
 
     def enter_body(self) -> None:
         self._thread_id = threading.get_ident()

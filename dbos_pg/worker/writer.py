@@ -19,6 +19,8 @@ from dbos_pg.errors import NotLaunched
 
 MAX_BATCH_ITEMS = 1000
 MAX_BATCH_CHARACTERS = 8_000_000
+# After this many batches of one in a row, there is evidently nobody to share a commit with.
+QUIET_WRITES = 3
 _PASSING = (
     psycopg.errors.LockNotAvailable,
     psycopg.errors.DeadlockDetected,
@@ -56,6 +58,10 @@ class Writer:
         (self._side if may_wait else self._main).put(write)
         return write
 
+    def send_if_quiet(self, write: Write) -> bool:
+        """With no batch to join, send it on this thread, which saves two hand-overs."""
+        return self._main.send_if_quiet(write)
+
     def defer(self, write: Write) -> None:
         """Try again later, less and less often."""
         write.pause = min(write.pause * 2 + 0.002, 1 if write.is_suspect else 0.2)
@@ -92,7 +98,9 @@ class Submit(NamedTuple):
     may_wait: bool
 
     def perform(self) -> Any:
-        return self.writer.submit(self.write, may_wait=self.may_wait).perform()
+        if self.may_wait or not self.writer.send_if_quiet(self.write):
+            self.writer.submit(self.write, may_wait=self.may_wait)
+        return self.write.perform()
 
     def perform_async(self) -> Awaitable[Any]:
         return self.writer.submit(self.write, may_wait=self.may_wait).perform_async()
@@ -105,6 +113,8 @@ class _Lane:
         self._queue: SimpleQueue[Write | list[Write] | None] = SimpleQueue()
         self._lock = threading.Lock()
         self._is_closed = False
+        self._sending = threading.Lock()
+        self._lone_writes = 0
         self._thread = start_thread("writer", self._serve)
 
     def put(self, entry: Write | list[Write]) -> None:
@@ -113,6 +123,16 @@ class _Lane:
                 self._queue.put([entry] if isinstance(entry, Write) and entry.is_suspect else entry)
                 return
         _reject(entry if isinstance(entry, list) else [entry], NotLaunched("the app was shut down"))
+
+    def send_if_quiet(self, write: Write) -> bool:
+        is_quiet = self._lone_writes > QUIET_WRITES and self._queue.empty()
+        if not is_quiet or not self._sending.acquire(blocking=False):
+            return False
+        try:
+            self._send([write])
+        finally:
+            self._sending.release()
+        return True
 
     def close(self) -> None:
         with self._lock:
@@ -135,10 +155,12 @@ class _Lane:
             if self._queue.empty() or len(batch) == MAX_BATCH_ITEMS or size > MAX_BATCH_CHARACTERS:
                 break
             entry = self._queue.get()
-        if batch:
-            self._send(batch)
-        if isinstance(entry, list):
-            self._send(entry)
+        with self._sending:
+            if batch:
+                self._send(batch)
+            if isinstance(entry, list):
+                self._send(entry)
+        self._lone_writes = self._lone_writes + 1 if len(batch) == 1 else 0
         return entry is not None
 
     def _send(self, batch: list[Write]) -> None:

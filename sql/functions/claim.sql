@@ -278,7 +278,8 @@ begin
     order by claimed.priority, claimed.created_at, claimed.arrival;
 
     if with_advice then
-        claim_again_in_ms := dbos._claim_again_in_ms(v_worker, v_now);
+        -- A worker that has found work looks again soon in any case.
+        claim_again_in_ms := case when not found then dbos._claim_again_in_ms(v_worker, v_now) end;
         return next;
     end if;
 end;

@@ -17,7 +17,7 @@ begin
     );
     due_spans := dbos._due_spans(application, v_now);
 
-    select greatest(least(min(stored.next_fire_at) - dbos._now_ms(), 1000), 0) into again_in_ms
+    select greatest(least(min(stored.next_fire_at) - dbos._now_ms(), 1250), 0) into again_in_ms
     from dbos._schedules_of(application) as stored
     where stored.status = 'ACTIVE' and stored.next_fire_at > v_now;
 
@@ -27,4 +27,4 @@ begin
 end;
 $$;
 comment on function dbos.keep_house is
-'One bounded pass of the work that workers do each second. Gives the schedules that are due.';
+'One bounded pass of the work that workers do about once a second. Gives the schedules that are due.';

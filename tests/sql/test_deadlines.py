@@ -73,7 +73,7 @@ def test_the_sweep_takes_bounded_batches_of_its_own_and_unowned_rows(db, other, 
     with other.transaction():
         other.execute("select from dbos.workflow_status where workflow_uuid = 'queued' for update")
         assert [value(db, "sweep_deadlines", "shop", 2) for _ in range(3)] == [2, 1, 0]
-    assert call(db, "keep_house", "shop")[0].again_in_ms == 1000
+    assert call(db, "keep_house", "shop")[0].again_in_ms == 1250
     assert ids(rows(db, "select * from dbos.workflows where status <> 'CANCELLED'")) == ["foreign"]
 
 
@@ -82,7 +82,7 @@ def test_housekeeping_says_when_more_is_waiting(db):
         insert into dbos.workflow_status (workflow_uuid, status, workflow_deadline_epoch_ms)
         select generate_series(1, 1001), 'ENQUEUED', 1
     """)
-    assert [call(db, "keep_house", "shop")[0].again_in_ms for _ in range(2)] == [0, 1000]
+    assert [call(db, "keep_house", "shop")[0].again_in_ms for _ in range(2)] == [0, 1250]
 
 
 def test_resuming_gives_a_fresh_budget(db, worker):

@@ -4,7 +4,9 @@ import uuid
 
 import pytest
 
+from dbos_pg.core.ids import new_id
 from tests.sql.engine import Worker, call, enqueue, rows
+from tests.support import wait_until
 
 BACKLOG = 20_000
 # Reading the backlog would take all of its rows, or well over this many pages of one index.
@@ -82,3 +84,37 @@ def test_the_hot_path_does_not_read_the_backlog(db, worker, backlog):
         select generate_series(1, {BACKLOG}), 0
     """)
     work(db, worker)
+
+
+def test_an_old_snapshot_does_not_make_claims_read_what_was_claimed(db, worker, connect):
+    db.execute(
+        "select count(*) from dbos.enqueue_many('job', array_fill('[]'::json, array[%s]), 'jobs')",
+        [BACKLOG],
+    )
+    old = connect()
+    old.execute("begin isolation level repeatable read; select 1")
+    worker.claim(BACKLOG - 1000)
+
+    def rows_read():
+        with db.transaction():
+            before = reads(db)
+            assert len(worker.claim()) == 1
+            return reads(db).tuples - before.tuples
+
+    # Now and then a claim reads from the front, which is how it finds what has jumped the queue.
+    assert rows_read() > BACKLOG - 1000
+    wait_until(lambda: rows_read() < MOST_ROWS)
+    db.execute("""
+        insert into dbos.workflow_status (workflow_uuid, status, name, queue_name, created_at)
+        values ('earlier', 'ENQUEUED', 'job', 'jobs', 1)
+    """)
+    wait_until(lambda: [run.workflow_id for run in worker.claim()] == ["earlier"])
+
+
+def test_generated_ids_are_uuids_in_time_order(db, worker):
+    ids = []
+    for _ in range(50):
+        ids += [new_id(), db.execute("select dbos.enqueue('job')").fetchone()[0]]
+    assert ids == sorted(set(ids))
+    assert {uuid.UUID(each).version for each in ids} == {7}
+    assert [str(uuid.UUID(each)) for each in ids] == ids
