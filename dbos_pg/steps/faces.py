@@ -5,8 +5,9 @@ builder where the call is written.
 """
 
 import functools
+import inspect
 from collections.abc import Callable, Coroutine, Generator
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, get_args
 
 from dbos_pg.core.operations import Operation, drive, drive_async
 from dbos_pg.errors import InsideStep, InvalidArgument, NotInWorkflow, StepBuiltElsewhere
@@ -84,6 +85,11 @@ def faces(
         return AsyncCall(f"{name}_async", here, lambda: build(*args, **kwargs), can_race=can_race)
 
     blocking.__name__, awaitable.__name__ = name, f"{name}_async"
+    # So that `help` shows, and `run_step` rebuilds, the operation's result and not the operation.
+    signature = inspect.signature(build)
+    result = get_args(signature.return_annotation)[-1]
+    for face in (blocking, awaitable):
+        face.__dict__["__signature__"] = signature.replace(return_annotation=result)
     return blocking, awaitable
 
 

@@ -27,4 +27,4 @@ begin
 end;
 $$;
 comment on function dbos.keep_house is
-'One bounded pass of the work that workers do about once a second. Gives the schedules that are due.';
+'One bounded pass of the periodic work of a worker. Gives the schedules that are due.';

@@ -223,3 +223,17 @@ def test_a_workflow_that_deletes_itself_leaves_nothing(app, db):
     vanish.options(workflow_id="ghost").start()
     wait_until(has_stopped.is_set)
     assert [row for (row,) in contents(db) if "ghost" in row] == []
+
+
+def test_a_method_of_the_app_can_be_the_body_of_a_step(app):
+    @app.workflow
+    def idle():
+        pass
+
+    @app.workflow
+    def fork(workflow_id):
+        return dbos.run_step("fork", app.fork_workflow, workflow_id)
+
+    with app:
+        source = idle.start().workflow_id
+        assert app.retrieve_workflow(fork(source)).status().forked_from == source

@@ -98,7 +98,7 @@ def test_an_old_snapshot_does_not_make_claims_read_what_was_claimed(db, worker, 
     def rows_read():
         with db.transaction():
             before = reads(db)
-            assert len(worker.claim()) == 1
+            assert len(worker.claim(1)) == 1
             return reads(db).tuples - before.tuples
 
     # Now and then a claim reads from the front, which is how it finds what has jumped the queue.
@@ -108,7 +108,7 @@ def test_an_old_snapshot_does_not_make_claims_read_what_was_claimed(db, worker, 
         insert into dbos.workflow_status (workflow_uuid, status, name, queue_name, created_at)
         values ('earlier', 'ENQUEUED', 'job', 'jobs', 1)
     """)
-    wait_until(lambda: [run.workflow_id for run in worker.claim()] == ["earlier"])
+    wait_until(lambda: [run.workflow_id for run in worker.claim(1)] == ["earlier"])
 
 
 def test_generated_ids_are_uuids_in_time_order(db, worker):
