@@ -9,7 +9,21 @@ from tests.chaos.run import run_chaos
 
 NO_FENCING = """
     create or replace function dbos._is_held(p_status text, p_owner text, p_token text)
-    returns boolean language sql immutable as 'select true'
+    returns boolean language sql immutable as 'select true';
+
+    -- A worker that learns of its own death drops its runs, which would hide the missing fence.
+    -- So here every heartbeat takes the others' workflows, and nobody is told.
+    create or replace function dbos._judge_workers(p_judge_id text)
+    returns void language sql as $$
+        select dbos._disown(
+            array(
+                select workflow_uuid from dbos.workflow_status
+                where status = 'PENDING' and not starts_with(owner_xid, p_judge_id)
+                for no key update skip locked
+            ),
+            false
+        )
+    $$
 """
 
 

@@ -111,11 +111,14 @@ def test_a_step_does_not_fork_twice_because_a_reply_was_lost(proxy, proxied_app,
 
     @proxied_app.workflow
     def forker():
-        return dbos.run_step("fork", lambda: proxied_app.fork_workflow("the-original"))
+        return dbos.run_step(
+            "fork", lambda: proxied_app.fork_workflow("the-original", version="the-fork")
+        )
 
     proxied_app.launch()
     original.options(workflow_id="the-original")()
-    proxy.drop_reply(b"the-original")
+    # Only the call itself has this word. A heartbeat or a poll may still name the original.
+    proxy.drop_reply(b"the-fork")
 
     with pytest.raises(dbos.DatabaseUnavailable, match="may have taken effect"):
         forker()

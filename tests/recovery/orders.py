@@ -3,6 +3,7 @@
 import psycopg
 
 from tests.support import wait_until
+from tests.support.awkward import as_superuser
 from tests.support.ledger_workflows import QUEUE, STEPS
 
 BOTH_KINDS = ("order", "order_async")
@@ -15,7 +16,7 @@ class Orders:
 
     def query(self, sql, *parameters):
         """On a new connection, since tests here end the old ones."""
-        with psycopg.connect(self._url, autocommit=True) as db:
+        with psycopg.connect(as_superuser(self._url), autocommit=True) as db:
             return db.execute(sql, parameters).fetchall()
 
     def enqueue(self, names=BOTH_KINDS):

@@ -1,6 +1,7 @@
 import pytest
 
 from dbos_pg import InvalidArgument
+from tests.support.awkward import as_superuser
 from tests.ui.helpers import TOKEN, open_dashboard, status_of
 
 ELSEWHERE = "192.0.2.1"
@@ -71,7 +72,7 @@ def test_a_reader_may_look_but_not_act(database_url, db, enqueue):
     db.execute(f"create role {role}")
     db.execute("select dbos.grant_access(%s, 'reader')", [role])
     db.execute(f"alter database {db.info.dbname} set role = {role}")
-    dashboard = open_dashboard(database_url)
+    dashboard = open_dashboard(as_superuser(database_url))
 
     for path in ("/", "/workflow?id=w", "/metrics", "/schedules"):
         assert dashboard.get(path).status_code == 200
