@@ -77,7 +77,8 @@ class Awaiting:
         ending = Condition("outcome", workflow_id)
         recorded = yield from perform_within_call(self._run, self.item, [ending])
         if recorded.child_id is None:
-            raise TimeoutError(f"workflow {workflow_id!r} has not finished yet")
+            timeout = TimeoutError(f"workflow {workflow_id!r} has not finished yet")
+            raise self._run.raising(self.item["step_id"], timeout)
         return load_value(self._run, recorded, self._hint)
 
 

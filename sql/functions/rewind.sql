@@ -167,14 +167,22 @@ begin
         array_agg(step.child_workflow_id) filter (where step.child_workflow_id is not null)
     into v_failed_steps, v_awaited
     from dbos.operation_outputs as step
-    where step.workflow_uuid = p_id and step.error is not null
-        and step.function_id >= v_failure.step_id and step.function_id < v_failure.aftermath;
+    where step.workflow_uuid = p_id
+        and step.function_id >= v_failure.step_id and step.function_id < v_failure.aftermath
+        and (
+            step.error is not null
+            -- A wait for a result that timed out.
+            or (step.function_name = 'DBOS.getResult' and step.child_workflow_id is null)
+        );
 
     -- A wait for a result starts its timeout afresh.
     v_failed_steps := v_failed_steps || array(
-        select step.function_id from dbos.operation_outputs as step
-        where step.workflow_uuid = p_id and step.function_name = 'DBOS.sleep'
-            and step.function_id = v_failure.step_id + 1 and v_awaited is not null
+        select timer.function_id
+        from dbos.operation_outputs as step
+        inner join dbos.operation_outputs as timer
+            on step.workflow_uuid = timer.workflow_uuid and step.function_id + 1 = timer.function_id
+        where step.workflow_uuid = p_id and step.function_id = any(v_failed_steps)
+            and step.function_name = 'DBOS.getResult' and timer.function_name = 'DBOS.sleep'
     );
 
     update dbos.workflow_status as workflow

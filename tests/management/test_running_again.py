@@ -148,6 +148,32 @@ def test_retry_takes_along_every_failed_child_of_a_join(app, service, child, ret
     assert service.counts == dict.fromkeys(parcels, 2) | {"charge": 1, 0: 1}
 
 
+def test_retry_waits_afresh_for_a_result_that_timed_out(app, service):
+    @app.workflow
+    def approval():
+        return dbos.recv(timeout=None)
+
+    timeouts = [0, 60]
+
+    @app.workflow
+    def order():
+        handle = approval.options(workflow_id="approval").start()
+        try:
+            return handle.result(timeout=timeouts[0])
+        except TimeoutError:
+            service.step("apologise")
+            raise
+
+    app.launch()
+    handle = order.options(workflow_id="w").start()
+    wait_for_status(handle, "ERROR")
+    timeouts.pop(0)
+    app.retry_workflow("w")
+    wait_until(lambda: [step.step_id for step in app.list_workflow_steps("w")] == [0, 2])
+    app.send("approval", "yes")
+    assert handle.result() == "yes"
+
+
 def test_fork_and_rewind_replay_what_children_gave(app, service, child):
     @app.workflow
     def order():
