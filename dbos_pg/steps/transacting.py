@@ -15,7 +15,7 @@ from dbos_pg.db.borrowed import Execute
 from dbos_pg.db.calls import Call, to_json
 from dbos_pg.db.connection import unavailable
 from dbos_pg.db.transactions import AnyConnection, OneConnection, TransactionPools
-from dbos_pg.errors import InvalidArgument
+from dbos_pg.errors import DatabaseUnavailable, InvalidArgument
 from dbos_pg.payloads import Hint
 from dbos_pg.steps.acts import record_error
 from dbos_pg.steps.attempt import StepAttempt, StepStatus
@@ -26,6 +26,8 @@ from dbos_pg.worker.run import Run
 from dbos_pg.worker.writer import Item
 
 Body = Callable[[AnyConnection], Effect]
+# So many losses in one step are no accident: the body may outlast a timeout of the server's.
+MOST_LOST_CONNECTIONS = 5
 
 
 class _Conflict(Exception):
@@ -34,6 +36,10 @@ class _Conflict(Exception):
 
 class _InDoubt(Exception):
     """The connection failed, perhaps after the commit."""
+
+
+class _Severed(_InDoubt):
+    """The connection was good when the transaction began."""
 
 
 class _NotOurs(Exception):
@@ -62,7 +68,7 @@ def transact_unrecorded(source: OneConnection, begin: str, body: Body) -> Operat
 def transact(run: Run, step: Item, begin: str, body: Body, hint: Hint) -> Operation[Any]:
     recorded = run.history.pop(step["step_id"], None)
     pools = run.worker.transactions
-    attempt = 0
+    attempt = losses = 0
 
     def work(connection: AnyConnection) -> Operation[Any]:
         started = time.monotonic()
@@ -91,10 +97,15 @@ def transact(run: Run, step: Item, begin: str, body: Body, hint: Hint) -> Operat
             return (yield from _in_transaction(pools, connection, begin, work))
         except _Conflict:
             pass
-        except (_InDoubt, _NotOurs):
+        except (_InDoubt, _NotOurs) as doubt:
             # This waits for the workflow's lock, which a commit that is still under way holds.
             _, detail = yield from run.record("perform_steps", step | {"act": "look"})
             recorded = detail and to_recorded(detail)
+            losses += isinstance(doubt, _Severed)
+            if recorded is None and losses == MOST_LOST_CONNECTIONS:
+                run.crash(
+                    DatabaseUnavailable(f"{step['name']} keeps losing its connection: {doubt}")
+                )
         except Exception as error:
             recorded = yield from record_error(run, step, error)
         attempt += 1
@@ -110,8 +121,10 @@ def _in_transaction(
     work: Callable[[AnyConnection], Operation[Any]],
 ) -> Operation[Any]:
     callers_error = sys.exception()
+    has_begun = False
     try:
         yield Execute(connection, begin)
+        has_begun = True
         result = yield from work(connection)
         _require_open(connection)
         yield Execute(connection, "commit")
@@ -119,6 +132,7 @@ def _in_transaction(
         connection.pgconn.finish()
         raise
     except BaseException as error:
+        doubt = _Severed if has_begun and connection.broken else _InDoubt
         is_broken = connection.broken or _is_unwritable(error, connection)
         if is_broken:
             connection.pgconn.finish()
@@ -133,7 +147,7 @@ def _in_transaction(
             raise
         yield source.give_back(connection)
         if isinstance(error, Exception) and is_broken:
-            raise _InDoubt(str(error)) from None
+            raise doubt(str(error)) from None
         if isinstance(error, Exception) and _is_conflict(error, callers_error):
             raise _Conflict from None
         raise

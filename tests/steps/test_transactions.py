@@ -5,7 +5,7 @@ import pytest
 
 import dbos_pg as dbos
 from tests.support import wait_until
-from tests.workflows.helpers import as_sync, column, recorded_steps
+from tests.workflows.helpers import PARKED, as_sync, column, recorded_steps, wait_for_status
 
 INSERT = "insert into ledger values (%s)"
 KILL = "select pg_terminate_backend(pg_backend_pid())"
@@ -155,6 +155,25 @@ def test_a_commit_whose_answer_is_lost_is_not_repeated(app, ledger, db):
     with app:
         assert pay() == "booked"
     assert (len(bodies), ledger()) == (1, ["a"])
+
+
+def test_a_body_that_always_loses_its_connection_is_parked_and_logged(
+    app, flavour, transaction, ledger, caplog
+):
+    @transaction
+    def book(connection):
+        yield connection.execute(INSERT, ["a"])
+        yield connection.execute(KILL)
+
+    @app.workflow(max_recovery_attempts=1)
+    @flavour
+    def pay():
+        yield book()
+
+    app.launch()
+    wait_for_status(app.enqueue("pay"), PARKED)
+    assert "terminating connection" in caplog.text
+    assert ledger() == []
 
 
 def test_a_stale_owner_commits_nothing(run, transaction, ledger, db):
