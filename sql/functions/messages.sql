@@ -66,10 +66,20 @@ $$;
 comment on function dbos.send_message is
 'Sends a message to a workflow. A message_id is delivered once to each destination.';
 
+-- Locks: the destinations' keys, in id order.
 create or replace function dbos.submit_messages(messages jsonb)
 returns void
 language plpgsql as $$
 begin
+    if jsonb_array_length(messages) > 1 then
+        perform from dbos.workflow_status as workflow
+        where workflow.workflow_uuid = any(
+            dbos._text_array(jsonb_path_query_array(messages, '$[*].destination_id'))
+        )
+        order by workflow.workflow_uuid
+        for key share;
+    end if;
+
     perform dbos._send(
         given.destination_id, given.message, given.topic,
         dbos._checked_name('idempotency_key', given.idempotency_key), given.serialization

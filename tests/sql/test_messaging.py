@@ -1,4 +1,4 @@
-from tests.sql.engine import call, refused, rows, value
+from tests.sql.engine import call, enqueue, racing, refused, rows, value
 from tests.sql.test_suspension import act
 
 
@@ -69,3 +69,16 @@ def test_a_steps_repeated_write_adds_nothing_and_its_next_run_is_a_new_attempt(d
             write_number=number,
         )
     assert call(db, "read_stream", "w", "s") == [(0, 1, 7), (1, 1, 7), (2, 2, 7)]
+
+
+def test_a_bulk_send_locks_its_destinations_in_the_order_of_a_delete(db, worker, other):
+    for workflow_id in "ab":
+        enqueue(db, workflow_id)
+    messages = [{"destination_id": workflow_id, "message": "1"} for workflow_id in "ba"]
+
+    with racing(db, other) as behind:
+        call(db, "delete_workflow", "a")
+        sending = behind(call, other, "submit_messages", messages)
+        db.execute("set local lock_timeout = '100 ms'")
+        call(db, "delete_workflow", "b")
+    assert sending.exception().sqlstate == "23503"
