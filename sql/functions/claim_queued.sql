@@ -55,11 +55,33 @@ begin
 end;
 $$;
 
--- The place at which a queue's rows of these workflows begin, and how many there are, counting up
--- to p_limit of each. Starting there and stopping after so many spares a claim the backlog that it
--- has no code or no room for.
+-- The rows of one workflow at one version, or at none, are a strand of their queue.
+-- workflow_status_queued_by_function_idx repeats the expression.
+create or replace function dbos._strand(p_key text, p_version text)
+returns integer
+language sql immutable as $$
+    select hashtext(p_key || E'\x1f' || coalesce(p_version, ''));
+$$;
+
+create or replace function dbos._strand_of(p_row dbos.workflow_status)
+returns integer
+language sql immutable as $$
+    select dbos._strand(
+        dbos._workflow_key(p_row.name, p_row.class_name, p_row.config_name),
+        p_row.application_version
+    );
+$$;
+
+-- The place at which a queue's rows of these workflows and versions begin, and how many there are,
+-- counting up to p_limit a strand. Starting there and stopping after so many spares a claim the
+-- backlog that it has no code or no room for.
 create or replace function dbos._survey_queue(
-    p_queue_name text, p_keys text[], p_limit integer, out first_place bigint[], out waiting bigint
+    p_queue_name text,
+    p_keys text[],
+    p_versions text[],
+    p_limit integer,
+    out first_place bigint[],
+    out waiting bigint
 )
 language plpgsql stable as $$
 declare
@@ -67,6 +89,7 @@ declare
 begin
     select min(head.place), count(*) into first_place, waiting
     from unnest(p_keys) as wanted (key)
+    cross join unnest(p_versions) as accepted (version)
     cross join lateral (
         select array[workflow.priority, workflow.created_at, coalesce(workflow.arrival, 0)]
         from dbos.workflow_status as workflow
@@ -74,16 +97,12 @@ begin
             and workflow.queue_name = p_queue_name
             -- A range, not an equality, so that the order leaves the planner no other index.
             and (
-                hashtext(
-                    dbos._workflow_key(workflow.name, workflow.class_name, workflow.config_name)
-                ),
+                dbos._strand_of(workflow),
                 workflow.priority, workflow.created_at, coalesce(workflow.arrival, 0)
-            ) >= (hashtext(wanted.key), v_mark[1], v_mark[2], v_mark[3])
-            and hashtext(
-                dbos._workflow_key(workflow.name, workflow.class_name, workflow.config_name)
-            ) <= hashtext(wanted.key)
+            ) >= (dbos._strand(wanted.key, accepted.version), v_mark[1], v_mark[2], v_mark[3])
+            and dbos._strand_of(workflow) <= dbos._strand(wanted.key, accepted.version)
         order by
-            hashtext(dbos._workflow_key(workflow.name, workflow.class_name, workflow.config_name)),
+            dbos._strand_of(workflow),
             workflow.priority, workflow.created_at, coalesce(workflow.arrival, 0)
         limit p_limit
     ) as head (place);
@@ -103,12 +122,33 @@ language plpgsql as $$
 declare
     v_keys constant text[] := dbos._keys_with_room(p_worker, p_room);
     v_now constant bigint := dbos._now_ms();
-    v_first bigint[];
+    v_first bigint[] := dbos._bookmark(p_queue_name);
+    v_all_suit boolean;
     v_waiting bigint;
     v_candidates refcursor;
 begin
-    select survey.first_place, survey.waiting into v_first, v_waiting
-    from dbos._survey_queue(p_queue_name, v_keys, p_share) as survey;
+    -- A survey costs a probe for each workflow, and most often the front of the queue will do.
+    select count(*), bool_and(front.suits) into v_waiting, v_all_suit
+    from (
+        select dbos._suits(workflow, p_worker, v_keys, p_is_latest) is true
+        from dbos.workflow_status as workflow
+        where workflow.status = 'ENQUEUED'
+            and workflow.queue_name = p_queue_name
+            and (workflow.priority, workflow.created_at, coalesce(workflow.arrival, 0))
+                >= (v_first[1], v_first[2], v_first[3])
+        order by workflow.priority, workflow.created_at, coalesce(workflow.arrival, 0)
+        limit p_share
+    ) as front (suits);
+
+    if not v_all_suit then
+        select survey.first_place, survey.waiting into v_first, v_waiting
+        from dbos._survey_queue(
+            p_queue_name,
+            v_keys,
+            p_worker.application_version || case when p_is_latest then '{null}'::text[] end,
+            p_share
+        ) as survey;
+    end if;
     if v_waiting = 0 then
         return p_room;
     end if;

@@ -7,7 +7,7 @@ language sql immutable as $$
 $$;
 
 -- One string for a workflow's three names. Most workflows have only the first.
--- workflow_status_queued_by_function_idx repeats the expression.
+-- Two indexes repeat the expression, by way of dbos._strand and dbos._lane.
 create or replace function dbos._workflow_key(p_name text, p_class_name text, p_config_name text)
 returns text
 language sql immutable as $$

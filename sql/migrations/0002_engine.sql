@@ -24,13 +24,14 @@ create index workflow_status_queued_idx
 on dbos.workflow_status (queue_name, priority, created_at, coalesce(arrival, 0))
 where status = 'ENQUEUED';
 
--- Finds where one function's rows lie in a queue. The expression is that of dbos._workflow_key.
+-- Finds the rows of one function and version in a queue. The expression is that of dbos._strand.
 create index workflow_status_queued_by_function_idx
 on dbos.workflow_status (
     queue_name,
     hashtext(
         name || E'\x1f' || coalesce(class_name::text, '')
         || E'\x1f' || coalesce(config_name::text, '')
+        || E'\x1f' || coalesce(application_version, '')
     ),
     priority,
     created_at,

@@ -5,7 +5,7 @@ import uuid
 import pytest
 
 from dbos_pg.core.ids import new_id
-from tests.sql.engine import Worker, call, enqueue, rows
+from tests.sql.engine import Worker, call, enqueue, ids, rows
 from tests.support import wait_until
 
 BACKLOG = 20_000
@@ -84,6 +84,17 @@ def test_the_hot_path_does_not_read_the_backlog(db, worker, backlog):
         select generate_series(1, {BACKLOG}), 0
     """)
     work(db, worker)
+
+
+@pytest.mark.parametrize(("version", "of_backlog"), [("old", None), ("new", "old")])
+def test_a_claim_during_a_deploy_does_not_read_the_other_versions_backlog(
+    db, worker, version, of_backlog
+):
+    workers = {each: Worker(db, each, version=each) for each in ("old", "new")}
+    call(db, "enqueue_many", "job", ["[]"] * BACKLOG, "jobs", version=of_backlog)
+    assert cheaply(db, workers[version].claim) == []
+    workflow_id = enqueue(db, version=version)
+    assert ids(cheaply(db, workers[version].claim)) == [workflow_id]
 
 
 def test_an_old_snapshot_does_not_make_claims_read_what_was_claimed(db, worker, connect):
