@@ -5,6 +5,7 @@ import sys
 import uuid
 
 import pytest
+from psycopg.conninfo import conninfo_to_dict
 
 from tests.docs.pages import DOCS, ROOT, read_blocks
 from tests.support.processes import DBOS_PG
@@ -51,14 +52,15 @@ def test_the_tutorial(tmp_path, database_url, spawn, follow):
     assert script.output.splitlines()[-1] == "shipped as parcel 8"
 
 
-def test_other_languages_with_only_the_access_that_it_grants(launch_shop, psql, follow):
+def test_other_languages_with_only_the_access_that_it_grants(launch_shop, follow, db, database_url):
     launch_shop(read_blocks(TUTORIAL, "python"))
     [table] = [block for block in read_blocks(TUTORIAL, "sql") if "create table" in block.code]
     follow(table)
     grants, *calls = read_blocks(DOCS / "other-languages.md", "sql")
     # Roles outlive a test's database.
     role = f"storefront_{uuid.uuid4().hex}"
-    psql(grants.code.replace("storefront", role))
+    db.execute(grants.code.replace("storefront", role))
+    db.execute(f"grant {role} to {conninfo_to_dict(database_url)['user']}")
 
     for block in calls:
         follow(block, prelude=f"set role {role};\n")

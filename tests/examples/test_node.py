@@ -1,5 +1,7 @@
 import uuid
 
+from psycopg.conninfo import conninfo_to_dict
+
 from examples.approval import app as example
 from tests.support.workers import ROOT
 
@@ -10,6 +12,7 @@ def test_node_files_approves_and_awaits_an_expense_once(database_url, db, spawn,
     assert (EXAMPLE / "node_modules").is_dir(), "run `make node`"
     role = f"node_{uuid.uuid4().hex}"
     db.execute(f"create role {role}")
+    db.execute(f"grant {role} to {conninfo_to_dict(database_url)['user']}")
     for level in ("producer", "reader"):
         db.execute("select dbos.grant_access(%s, %s)", [role, level])
 

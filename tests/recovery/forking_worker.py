@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import warnings
 
 import dbos_pg as dbos
 from tests.support.ledger_app import app, ledger, workflows
@@ -22,6 +23,9 @@ def use_what_it_inherited():
     app.launch()
     ledger.record("c", "launched", app.retrieve_workflow(handle.workflow_id).status().status)
 
+
+# From 3.12 on, Python itself warns of any fork beside threads.
+warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
 
 with app, dbos.Client() as client:
     handle = workflows.order.start()
