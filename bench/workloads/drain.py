@@ -33,7 +33,7 @@ def long(
     return time_drain(engine, url, workflow, 1, steps, **options) / steps * 1000
 
 
-# The sizes differ so that each contender works for two or three seconds.
+# The sizes differ so that each contender works for a second or two.
 DRAIN = Workload(
     title="pre-enqueued workflows of three no-op steps, through one worker process",
     unit="workflows/s",

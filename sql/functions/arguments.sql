@@ -13,7 +13,7 @@ $$;
 
 create or replace function dbos._checked_text(p_argument text, p_value text, p_max_bytes integer)
 returns text
-language plpgsql as $$
+language plpgsql strict as $$
 begin
     if octet_length(p_value) > p_max_bytes then
         perform dbos._refuse(format(
@@ -40,13 +40,13 @@ $$;
 create or replace function dbos._checked_id(p_argument text, p_value text)
 returns text
 language sql as $$
-    select case when p_value is not null then dbos._checked_text(p_argument, p_value, 1024) end;
+    select dbos._checked_text(p_argument, p_value, 1024);
 $$;
 
 create or replace function dbos._checked_name(p_argument text, p_value text)
 returns text
 language sql as $$
-    select case when p_value is not null then dbos._checked_text(p_argument, p_value, 512) end;
+    select dbos._checked_text(p_argument, p_value, 512);
 $$;
 
 create or replace function dbos._required_name(p_argument text, p_value text)
@@ -68,7 +68,7 @@ $$;
 -- For class and config names, whose official columns count characters.
 create or replace function dbos._checked_label(p_argument text, p_value text)
 returns text
-language plpgsql as $$
+language plpgsql strict as $$
 begin
     if length(p_value) > 255 then
         perform dbos._refuse(format(
@@ -81,7 +81,7 @@ $$;
 
 create or replace function dbos._checked_duration(p_argument text, p_ms numeric)
 returns bigint
-language plpgsql as $$
+language plpgsql strict as $$
 begin
     if p_ms < 0 then
         perform dbos._refuse(p_argument || ' must not be negative');
@@ -94,7 +94,7 @@ $$;
 
 create or replace function dbos._checked_count(p_argument text, p_value numeric)
 returns integer
-language plpgsql as $$
+language plpgsql strict as $$
 begin
     if p_value not between 1 and 2147483647 or p_value <> floor(p_value) then
         perform dbos._refuse(format(
@@ -123,14 +123,12 @@ $$;
 
 create or replace function dbos._checked_attributes(p_attributes jsonb)
 returns jsonb
-language plpgsql as $$
+language plpgsql strict as $$
 begin
     if jsonb_typeof(p_attributes) not in ('object', 'null') then
         perform dbos._refuse('attributes must be a JSON object');
     end if;
-    if p_attributes is not null then
-        perform dbos._checked_payload('attributes', p_attributes::text);
-    end if;
+    perform dbos._checked_payload('attributes', p_attributes::text);
     return nullif(p_attributes, 'null');
 end;
 $$;
@@ -138,9 +136,9 @@ $$;
 -- One row with other roles breaks the whole listing in the official SDKs.
 create or replace function dbos._checked_roles(p_roles text)
 returns text
-language plpgsql as $$
+language plpgsql strict as $$
 begin
-    if p_roles is not null and jsonb_typeof(dbos._to_jsonb(p_roles)) <> 'array' then
+    if jsonb_typeof(dbos._to_jsonb(p_roles)) <> 'array' then
         perform dbos._refuse('authenticated_roles must be a JSON array, such as ["admin"]');
     end if;
     return p_roles;

@@ -18,6 +18,12 @@ language sql immutable as $$
     select p_room[1] + p_room[2];
 $$;
 
+create or replace function dbos._kind_of_slot(p_worker dbos.worker_leases, p_key text)
+returns integer
+language sql immutable as $$
+    select case when p_key = any(p_worker.async_workflows) then 2 else 1 end;
+$$;
+
 create or replace function dbos._keys_with_room(p_worker dbos.worker_leases, p_room integer[])
 returns text[]
 language sql immutable as $$
@@ -108,7 +114,7 @@ begin
         end if;
 
         v_ids := v_ids || v_id;
-        v_kind := case when v_key = any(p_worker.async_workflows) then 2 else 1 end;
+        v_kind := dbos._kind_of_slot(p_worker, v_key);
         p_room[v_kind] := p_room[v_kind] - 1;
         exit when p_room[v_kind] = 0;
     end loop;
@@ -148,6 +154,12 @@ begin
         cross join lateral dbos._next_wake_at(lane.id, -1) as head (wake_at)
         where head.wake_at <= p_now
     ) as source (name);
+    if v_sources is null then
+        return;
+    end if;
+
+    -- Locked only now, so that a poll which finds nothing writes nothing.
+    perform dbos._live_worker(p_worker.worker_id);
 
     while cardinality(v_sources) > 0 loop
         v_fruitful := '{}';
@@ -206,7 +218,7 @@ end;
 $$;
 
 -- Safe to repeat: the same claim_id gives the same workflows again, and claims no more.
--- Locks: the worker's key, the claim_id, then the claimed rows, skipping the busy ones.
+-- Locks: the claim_id, the worker's key, then the claimed rows, skipping the busy ones.
 -- Raises: DB003.
 create or replace function dbos.claim_workflows(
     worker_id text,
@@ -231,10 +243,17 @@ returns table (
 language plpgsql as $$
 #variable_conflict use_variable
 declare
-    v_worker constant dbos.worker_leases := dbos._live_worker(worker_id);
+    v_worker dbos.worker_leases;
     v_token constant text := worker_id || ':' || dbos._required_name('claim_id', claim_id);
     v_now constant bigint := dbos._now_ms();
 begin
+    select worker.* into v_worker
+    from dbos.worker_leases as worker
+    where worker.worker_id = worker_id and not worker.is_dead;
+    if not found then
+        perform dbos._unknown_worker(worker_id);
+    end if;
+
     -- The call whose reply was lost may still be running, with rows that cannot be seen yet.
     perform pg_advisory_xact_lock(hashtextextended('dbos_pg claim ' || v_token, 0));
 

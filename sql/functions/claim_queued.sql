@@ -72,14 +72,15 @@ language sql immutable as $$
     );
 $$;
 
--- The place at which a queue's rows of these workflows and versions begin, and how many there are,
--- counting up to p_limit a strand. Starting there and stopping after so many spares a claim the
--- backlog that it has no code or no room for.
+-- The place at which the strands that a worker has room for begin, and how many rows they have,
+-- counting as many as it could take of each. Starting there and stopping after so many spares a
+-- claim the backlog that it has no code or no room for.
 create or replace function dbos._survey_queue(
     p_queue_name text,
-    p_keys text[],
-    p_versions text[],
-    p_limit integer,
+    p_worker dbos.worker_leases,
+    p_is_latest boolean,
+    p_room integer[],
+    p_share integer,
     out first_place bigint[],
     out waiting bigint
 )
@@ -88,8 +89,10 @@ declare
     v_mark constant bigint[] := dbos._bookmark(p_queue_name);
 begin
     select min(head.place), count(*) into first_place, waiting
-    from unnest(p_keys) as wanted (key)
-    cross join unnest(p_versions) as accepted (version)
+    from unnest(dbos._keys_with_room(p_worker, p_room)) as wanted (key)
+    cross join unnest(
+        p_worker.application_version || case when p_is_latest then '{null}'::text[] end
+    ) as accepted (version)
     cross join lateral (
         select array[workflow.priority, workflow.created_at, coalesce(workflow.arrival, 0)]
         from dbos.workflow_status as workflow
@@ -104,7 +107,7 @@ begin
         order by
             dbos._strand_of(workflow),
             workflow.priority, workflow.created_at, coalesce(workflow.arrival, 0)
-        limit p_limit
+        limit least(p_share, p_room[dbos._kind_of_slot(p_worker, wanted.key)])
     ) as head (place);
 end;
 $$;
@@ -122,32 +125,26 @@ language plpgsql as $$
 declare
     v_keys constant text[] := dbos._keys_with_room(p_worker, p_room);
     v_now constant bigint := dbos._now_ms();
+    v_long constant integer := 10;
     v_first bigint[] := dbos._bookmark(p_queue_name);
-    v_all_suit boolean;
     v_waiting bigint;
     v_candidates refcursor;
 begin
-    -- A survey costs a probe for each workflow, and most often the front of the queue will do.
-    select count(*), bool_and(front.suits) into v_waiting, v_all_suit
+    -- A survey costs a probe for each strand, which a short queue is not worth.
+    select count(*) into v_waiting
     from (
-        select dbos._suits(workflow, p_worker, v_keys, p_is_latest) is true
-        from dbos.workflow_status as workflow
+        select from dbos.workflow_status as workflow
         where workflow.status = 'ENQUEUED'
             and workflow.queue_name = p_queue_name
             and (workflow.priority, workflow.created_at, coalesce(workflow.arrival, 0))
                 >= (v_first[1], v_first[2], v_first[3])
         order by workflow.priority, workflow.created_at, coalesce(workflow.arrival, 0)
-        limit p_share
-    ) as front (suits);
+        limit v_long
+    ) as front;
 
-    if not v_all_suit then
+    if v_waiting = v_long then
         select survey.first_place, survey.waiting into v_first, v_waiting
-        from dbos._survey_queue(
-            p_queue_name,
-            v_keys,
-            p_worker.application_version || case when p_is_latest then '{null}'::text[] end,
-            p_share
-        ) as survey;
+        from dbos._survey_queue(p_queue_name, p_worker, p_is_latest, p_room, p_share) as survey;
     end if;
     if v_waiting = 0 then
         return p_room;

@@ -1,5 +1,15 @@
 -- Workers and their leases. Leases use the real clock, so that advancing ours kills no worker.
 
+create or replace function dbos._unknown_worker(p_worker_id text)
+returns void
+language plpgsql as $$
+begin
+    raise exception 'worker_id % is not registered, or its lease has ended',
+        quote_nullable(p_worker_id)
+        using errcode = 'DB003', hint = 'Call dbos.register_worker() with a new id.';
+end;
+$$;
+
 -- Raises: DB003 if the worker is unknown or was judged dead.
 -- Locks: the worker's key, so that it is not forgotten while it takes on work.
 create or replace function dbos._live_worker(p_worker_id text)
@@ -14,9 +24,7 @@ begin
     for key share;
 
     if not found then
-        raise exception 'worker_id % is not registered, or its lease has ended',
-            quote_nullable(p_worker_id)
-            using errcode = 'DB003', hint = 'Call dbos.register_worker() with a new id.';
+        perform dbos._unknown_worker(p_worker_id);
     end if;
     return v_worker;
 end;

@@ -137,3 +137,9 @@ def test_drained_means_nothing_unfinished_that_the_worker_could_run(db, worker):
     assert value(db, "is_drained", worker.id)
     enqueue(db, delay="1 day")
     assert not value(db, "is_drained", worker.id)
+
+
+def test_a_claim_that_finds_nothing_writes_nothing(db, worker):
+    with db.transaction():
+        worker.claim(with_advice=True)
+        assert db.execute("select pg_current_xact_id_if_assigned()").fetchone() == (None,)

@@ -86,6 +86,12 @@ def test_the_hot_path_does_not_read_the_backlog(db, worker, backlog):
     work(db, worker)
 
 
+def test_free_slots_of_one_kind_do_not_make_a_claim_read_more_of_the_other(db, worker):
+    worker = Worker(db, "both", workflows=[{"name": "job"}, {"name": "task", "is_async": True}])
+    call(db, "enqueue_many", "job", ["[]"] * BACKLOG, "jobs")
+    assert len(cheaply(db, worker.claim, 2, async_slots=1000)) == 2
+
+
 @pytest.mark.parametrize(("version", "of_backlog"), [("old", None), ("new", "old")])
 def test_a_claim_during_a_deploy_does_not_read_the_other_versions_backlog(
     db, worker, version, of_backlog

@@ -11,6 +11,7 @@ from tests.sql.engine import (
     enqueue,
     ids,
     insert,
+    racing,
     refused,
     result,
     stored,
@@ -119,6 +120,16 @@ def test_a_claim_in_flight_when_its_worker_is_judged_is_not_stranded(db, worker,
         worker.claim()
         rival.heartbeat()
     rival.heartbeat()
+    assert ids(rival.claim()) == ["a"]
+
+
+def test_a_claim_while_its_worker_is_being_forgotten_takes_nothing(db, worker, rival):
+    enqueue(db, "a")
+    age_lease(db, worker)
+    with racing(rival.db, db) as behind:
+        rival.heartbeat()
+        claiming = behind(worker.claim)
+    assert claiming.exception().sqlstate == "DB003"
     assert ids(rival.claim()) == ["a"]
 
 
