@@ -136,44 +136,48 @@ returns void
 language plpgsql as $$
 declare
     v_is_latest constant boolean := dbos._is_latest(p_worker);
-    v_sources text[];
-    v_fruitful text[];
-    v_source text;
+    -- A source is a queue, with a lane if its rows are ownerless.
+    v_queues text[];
+    v_lanes integer[];
+    v_open integer[];
+    v_fruitful integer[];
+    v_source integer;
     v_before integer[];
     v_share integer;
 begin
-    -- The first letter tells a queue from a lane.
-    select array_agg(source.name order by random()) into v_sources
+    select array_agg(source.queue_name), array_agg(source.lane) into v_queues, v_lanes
     from (
-        select 'q' || queue.name
+        select queue.name, null::integer
         from dbos._queues_of(p_worker) as queue (name)
         where dbos._find_head(queue.name)
         union all
-        select 'o' || lane.id
-        from dbos._lanes_of(p_worker, dbos._keys_with_room(p_worker, p_room)) as lane (id)
-        cross join lateral dbos._next_wake_at(lane.id, -1) as head (wake_at)
+        select head.queue_name, head.lane
+        from dbos._ownerless_heads(p_worker, dbos._keys_with_room(p_worker, p_room)) as head
         where head.wake_at <= p_now
-    ) as source (name);
-    if v_sources is null then
+    ) as source (queue_name, lane);
+    if v_queues is null then
         return;
     end if;
 
     -- Locked only now, so that a poll which finds nothing writes nothing.
     perform dbos._live_worker(p_worker.worker_id);
 
-    while cardinality(v_sources) > 0 loop
+    v_open := array(select generate_subscripts(v_queues, 1) order by random());
+    while cardinality(v_open) > 0 loop
         v_fruitful := '{}';
-        v_share := ceil(dbos._slots_in(p_room)::numeric / cardinality(v_sources));
-        foreach v_source in array v_sources loop
+        v_share := ceil(dbos._slots_in(p_room)::numeric / cardinality(v_open));
+        foreach v_source in array v_open loop
             v_before := p_room;
-            p_room := case left(v_source, 1)
-                when 'q' then dbos._claim_from_queue(
-                    substr(v_source, 2), p_worker, v_is_latest, p_token, p_room, v_share
-                )
-                else dbos._claim_ownerless(
-                    substr(v_source, 2)::integer, p_worker, v_is_latest, p_token, p_room, v_share
-                )
-            end;
+            if v_lanes[v_source] is null then
+                p_room := dbos._claim_from_queue(
+                    v_queues[v_source], p_worker, v_is_latest, p_token, p_room, v_share
+                );
+            else
+                p_room := dbos._claim_ownerless(
+                    v_lanes[v_source], v_queues[v_source], p_worker, v_is_latest, p_token, p_room,
+                    v_share
+                );
+            end if;
             if p_room = array[0, 0] then
                 return;
             elsif dbos._slots_in(v_before) - dbos._slots_in(p_room) = v_share
@@ -182,7 +186,7 @@ begin
                 v_fruitful := v_fruitful || v_source;
             end if;
         end loop;
-        v_sources := v_fruitful;
+        v_open := v_fruitful;
     end loop;
 end;
 $$;
@@ -195,10 +199,12 @@ begin
     return greatest(0, least(
         dbos._next_allowance_at(p_worker, p_now),
         (
-            select min(head.wake_at)
-            from dbos._lanes_of(p_worker, p_worker.sync_workflows || p_worker.async_workflows)
-                as lane (id)
-            cross join lateral dbos._next_wake_at(lane.id, p_now) as head (wake_at)
+            select min(later.wake_at)
+            from dbos._ownerless_heads(
+                p_worker, p_worker.sync_workflows || p_worker.async_workflows
+            ) as head
+            cross join lateral dbos._next_ownerless(head.lane, head.queue_name, p_now) as later
+            where later.queue_name = head.queue_name
         ),
         (
             select workflow.delay_until_epoch_ms
@@ -305,26 +311,3 @@ end;
 $$;
 comment on function dbos.claim_workflows is
 'Claims workflows for a worker, with their inputs and histories. with_advice adds a last row.';
-
--- Safe to repeat.
--- Locks: each item's workflow, skipping the busy ones.
-create or replace function dbos.link_traces(items jsonb)
-returns table (item bigint, verdict text, detail json)
-language plpgsql as $$
-declare
-    v_item jsonb;
-begin
-    for v_item, item in select given.* from jsonb_array_elements(items) with ordinality as given
-    loop
-        verdict := dbos._fence(v_item ->> 'workflow_id', v_item ->> 'token');
-        if verdict = 'done' then
-            update dbos.workflow_status as workflow
-            set traceparent = coalesce(workflow.traceparent, dbos._traceparent(v_item))
-            where workflow.workflow_uuid = v_item ->> 'workflow_id';
-        end if;
-        return next;
-    end loop;
-end;
-$$;
-comment on function dbos.link_traces is
-'Gives a trace to workflows that came with none. Each item has workflow_id, token and traceparent.';

@@ -184,6 +184,11 @@ begin
         return p_room;
     elsif not dbos._is_limited(v_queue) then
         return dbos._claim_queued(p_queue_name, p_worker, p_is_latest, p_token, p_room, p_share);
+    elsif dbos._is_partitioned(v_queue)
+        -- Else a worker of a past version would read every partition to its end, holding the turn.
+        and (dbos._survey_queue(p_queue_name, p_worker, p_is_latest, p_room, 1)).waiting = 0
+    then
+        return p_room;
     elsif not dbos._lock_queue(p_queue_name) then
         return p_room;
     end if;

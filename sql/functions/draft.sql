@@ -96,25 +96,6 @@ begin
 end;
 $$;
 
--- The request's W3C trace context, or else the transaction's. A bad one must not lose a workflow.
-create or replace function dbos._traceparent(p_request jsonb)
-returns text
-language plpgsql as $$
-declare
-    v_given constant text := nullif(lower(btrim(
-        coalesce(p_request ->> 'traceparent', current_setting('dbos.traceparent', true))
-    )), '');
-begin
-    if v_given is null then
-        return null;
-    elsif v_given !~ '^00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}$' then
-        raise warning 'traceparent is ignored: it is not like 00-<trace id>-<span id>-01';
-        return null;
-    end if;
-    return v_given;
-end;
-$$;
-
 -- Checks a request and gives the row that it asks for, less its id. Writes nothing.
 -- Raises: 22023.
 create or replace function dbos._draft_workflow(p_request jsonb)

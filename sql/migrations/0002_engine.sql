@@ -39,7 +39,8 @@ on dbos.workflow_status (
 )
 where status = 'ENQUEUED';
 
--- One range for each function of each version. The first expression is that of dbos._lane.
+-- One range for each function, version and queue. The expressions are those of dbos._lane and
+-- dbos._waking_queue.
 create index workflow_status_ownerless_idx
 on dbos.workflow_status (
     coalesce(hashtext(
@@ -49,6 +50,7 @@ on dbos.workflow_status (
             || E'\x1f' || coalesce(config_name::text, '')
         )
     ), 0),
+    coalesce(queue_name, '_dbos_internal_queue') collate "C",
     coalesce(wake_at, 0),
     arrival
 )

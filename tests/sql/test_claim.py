@@ -1,5 +1,7 @@
 from datetime import timedelta
 
+import pytest
+
 from tests.sql.engine import Worker, call, enqueue, ids, insert, racing, stored, value
 from tests.support.clock import set_clock_offset
 
@@ -143,3 +145,14 @@ def test_a_claim_that_finds_nothing_writes_nothing(db, worker):
     with db.transaction():
         worker.claim(with_advice=True)
         assert db.execute("select pg_current_xact_id_if_assigned()").fetchone() == (None,)
+
+
+@pytest.mark.parametrize("sooner", ["jobs", "mail"])
+def test_the_advice_is_for_the_first_to_wake_on_any_queue(db, worker, sooner):
+    call(db, "register_queue", "mail")
+    db.execute("create or replace function dbos._now_ms() returns bigint return 1000")
+    for queue in ("jobs", "mail"):
+        wake_at = 1300 if queue == sooner else 1600
+        insert(db, queue, status="PENDING", queue_name=queue, wake_at=wake_at)
+    [advice] = worker.claim(with_advice=True)
+    assert advice.claim_again_in_ms == 300

@@ -86,10 +86,36 @@ def test_the_hot_path_does_not_read_the_backlog(db, worker, backlog):
     work(db, worker)
 
 
+@pytest.mark.parametrize("held_by", ["worker_concurrency", "the worker's queues"])
+def test_a_claim_does_not_read_woken_rows_that_it_may_not_take(db, worker, held_by):
+    if held_by == "worker_concurrency":
+        call(db, "update_queue", "jobs", worker_concurrency=1)
+        worker.take("running")
+    else:
+        worker = Worker(db, "choosy", queues=["others"])
+    db.execute(f"""
+        insert into dbos.workflow_status (
+            workflow_uuid, status, name, wake_at, queue_name, application_name, application_version
+        )
+        select number, 'PENDING', 'job', number, case when number < {BACKLOG} then 'jobs' end,
+            'shop', 'shop-default'
+        from generate_series(1, {BACKLOG}) as number
+    """)
+    assert ids(cheaply(db, worker.claim)) == [str(BACKLOG)]
+    assert ids(cheaply(db, worker.claim, with_advice=True)) == [None]
+
+
 def test_free_slots_of_one_kind_do_not_make_a_claim_read_more_of_the_other(db, worker):
     worker = Worker(db, "both", workflows=[{"name": "job"}, {"name": "task", "is_async": True}])
     call(db, "enqueue_many", "job", ["[]"] * BACKLOG, "jobs")
     assert len(cheaply(db, worker.claim, 2, async_slots=1000)) == 2
+
+
+def test_a_past_version_does_not_read_a_partitions_backlog(db, worker):
+    old, _ = (Worker(db, each, version=each) for each in ("old", "new"))
+    call(db, "update_queue", "jobs", partition_concurrency=1)
+    call(db, "enqueue_many", "job", ["[]"] * BACKLOG, "jobs", partition_key="a")
+    assert cheaply(db, old.claim) == []
 
 
 @pytest.mark.parametrize(("version", "of_backlog"), [("old", None), ("new", "old")])
