@@ -10,6 +10,14 @@ begin
         return;
     end if;
 
+    -- A misspelt rule would leave the application under the general one, which may be shorter.
+    if v_name <> '' and not exists (
+        select from dbos.application_versions as known where known.application_name = v_name
+    ) then
+        raise warning 'no application named % has launched here', quote_literal(v_name)
+            using hint = 'Names are case-sensitive. The rules are in dbos.retention_rules.';
+    end if;
+
     insert into dbos.retention_rules (application_name, keep_ms, next_sweep_at)
     values (v_name, dbos._checked_duration('keep', dbos._to_ms(keep)), 0)
     on conflict (application_name) do update set keep_ms = excluded.keep_ms, next_sweep_at = 0;
@@ -18,21 +26,33 @@ $$;
 comment on function dbos.set_retention is
 'Has workers delete workflows that finished more than `keep` ago. Null turns that off.';
 
--- True while an unfinished workflow started, joined or awaits this one.
-create or replace function dbos._is_needed(p_id text, p_parent_id text)
+-- True while a workflow that is unfinished, or ended after p_cutoff, started, joined or awaits this
+-- one: even a finished one needs it to be retried or rewound. So it does for p_depth generations
+-- more, through parents that outlived their children.
+create or replace function dbos._is_needed(
+    p_row dbos.workflow_status, p_cutoff bigint, p_depth integer
+)
 returns boolean
 language plpgsql stable as $$
 begin
     return exists (
         select from dbos.workflow_status as workflow
-        where not dbos._has_ended(workflow.status) and workflow.workflow_uuid = any(
-            p_parent_id
+        where workflow.workflow_uuid = any(
+            p_row.parent_workflow_id
             || array(
                 select step.workflow_uuid from dbos.operation_outputs as step
-                where step.child_workflow_id = p_id
+                where step.child_workflow_id = p_row.workflow_uuid
             )
-            || array(select wait.workflow_uuid from dbos.waits as wait where wait.subject_id = p_id)
-        )
+            || array(
+                select wait.workflow_uuid from dbos.waits as wait
+                where wait.subject_id = p_row.workflow_uuid
+            )
+        ) and case
+            when not dbos._has_ended(workflow.status) or workflow.completed_at >= p_cutoff then true
+            when p_depth > 0 and workflow.workflow_uuid = p_row.parent_workflow_id
+                and workflow.completed_at >= p_row.completed_at
+                then dbos._is_needed(workflow, p_cutoff, p_depth - 1)
+        end
     );
 end;
 $$;
@@ -69,7 +89,7 @@ begin
             where workflow.completed_at < v_now - v_rule.keep_ms
                 and dbos._has_ended(workflow.status)
                 and workflow.application_name = any(v_applications)
-                and not dbos._is_needed(workflow.workflow_uuid, workflow.parent_workflow_id)
+                and not dbos._is_needed(workflow, v_now - v_rule.keep_ms, 8)
             order by workflow.completed_at
             limit 1000
             for update skip locked

@@ -310,3 +310,29 @@ def test_retention_takes_only_old_workflows_that_nobody_needs(db, worker):
         assert after_a_sweep() == kept
     assert after_a_sweep() == {"parked", "foreign"}
     assert rows(db, "select * from dbos.steps") == []
+
+
+def test_retention_keeps_a_family_for_as_long_as_its_head(db, worker):
+    head = worker.take("head")
+    start_child(db, head, 0)
+    [child] = worker.claim()
+    start_child(db, child, 0)
+    worker.finish(*worker.claim(), error=ERROR)
+    worker.finish(child, error=ERROR)
+    set_clock_offset(db, timedelta(days=8))
+    worker.finish(head, error=ERROR)
+
+    call(db, "set_retention", "7 days")
+    call(db, "keep_house", "shop")
+    assert set(statuses(db)) == {"head", "head-0", "head-0-0"}
+    set_clock_offset(db, timedelta(days=16))
+    call(db, "keep_house", "shop")
+    assert set(statuses(db)) == set()
+
+
+def test_a_retention_rule_for_an_unknown_application_warns(db, worker):
+    warnings = []
+    db.add_notice_handler(lambda notice: warnings.append(notice.message_primary))
+    for application in ("shop", "Shop", None):
+        call(db, "set_retention", "10 years", application)
+    assert warnings == ["no application named 'Shop' has launched here"]
