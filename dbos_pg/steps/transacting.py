@@ -79,6 +79,8 @@ def transact(run: Run, step: Item, begin: str, body: Body, hint: Hint) -> Operat
         item = step | {"output": output, "serialization": run.format.tag, "elapsed_ms": elapsed_ms}
         call = Call("commit_step", step=to_json(run.signed(item)))
         run.check()
+        # The body may have taken a role that is not allowed to checkpoint.
+        yield Execute(connection, "set local role to default")
         [(verdict, _)] = yield Decisive(Execute(connection, call.statement, call.parameters))
         if verdict != "done":
             raise _NotOurs

@@ -1,4 +1,5 @@
 import asyncio
+import uuid
 
 import psycopg
 import pytest
@@ -174,6 +175,20 @@ def test_a_body_that_always_loses_its_connection_is_parked_and_logged(
     wait_for_status(app.enqueue("pay"), PARKED)
     assert "terminating connection" in caplog.text
     assert ledger() == []
+
+
+def test_a_body_may_take_a_role_that_knows_nothing_of_the_engine(run, transaction, ledger, db):
+    tenant = f"tenant_{uuid.uuid4().hex}"
+    db.execute(f"create role {tenant}; grant insert on ledger to {tenant}")
+
+    @transaction
+    def book(connection):
+        db.execute(f"grant {tenant} to {connection.info.user}")
+        yield connection.execute(f"set local role {tenant}")
+        yield connection.execute(INSERT, ["a"])
+
+    run(book).result()
+    assert ledger() == ["a"]
 
 
 def test_a_stale_owner_commits_nothing(run, transaction, ledger, db):
