@@ -73,3 +73,9 @@ def test_apps_workflows_and_clients_share_a_key(app, db, database_url):
             client.enqueue("reindex", _debouncing={})
         last = client.debounce_workflow("reindex", "doc", 0, named_args={"text": "last"})
         assert (last.workflow_id, last.result()) == (first, "last")
+
+
+def test_the_version_goes_with_the_last_input(db, worker):
+    workflow_id = debounce(db, "old", version="v1")
+    assert debounce(db, "new", version="v2") == workflow_id
+    assert stored(db, workflow_id).application_version == "v2"
