@@ -8,6 +8,7 @@ from dbos_pg.core.operations import Operation, mapped
 from dbos_pg.db.calls import Call
 from dbos_pg.db.watcher import Condition
 from dbos_pg.errors import InvalidArgument
+from dbos_pg.payloads import Hint
 from dbos_pg.steps import children
 from dbos_pg.steps.faces import faces
 from dbos_pg.worker.run import Run
@@ -16,13 +17,16 @@ R = TypeVar("R")
 
 
 def _join_workflows(
-    handles: Iterable[WorkflowHandle[R]], return_exceptions: bool = False
+    handles: Iterable[WorkflowHandle[R]], return_exceptions: bool = False, *, type: Any = None
 ) -> Operation[list[R]]:
     """Wait for every workflow, and give their results in order.
 
     The first error is raised once all have ended, or with `return_exceptions` stands in the list.
     """
     awaited = _checked(handles)
+    if type is not None:
+        hint = Hint.of(type)
+        awaited = [WorkflowHandle(h._gateway, h.workflow_id, hint, h._loop) for h in awaited]
 
     def results(outcomes: list[tuple[Any, bool]]) -> list[R]:
         for value, has_failed in outcomes:

@@ -157,6 +157,16 @@ class Managing(Gateway):
         call = Call("set_retention", keep=interval, application=self._application)
         return self._forward("setRetention", call)
 
+    def _grant_access(self, role: str, level: str) -> Operation[None]:
+        """Let a role act as a "producer", "reader", "operator" or "worker"."""
+        require_string(role=role, level=level)
+        return self._forward("grantAccess", Call("grant_access", role=role, level=level))
+
+    def _revoke_access(self, role: str) -> Operation[None]:
+        """Take every level of access from a role."""
+        require_string(role=role)
+        return self._forward("revokeAccess", Call("revoke_access", role=role))
+
     cancel_workflow, cancel_workflow_async = faces(_cancel_workflow)
     cancel_workflows, cancel_workflows_async = faces(_cancel_workflows)
     delete_workflow, delete_workflow_async = faces(_delete_workflow)
@@ -177,6 +187,8 @@ class Managing(Gateway):
     recover_workflows, recover_workflows_async = faces(_recover_workflows)
     set_latest_version, set_latest_version_async = faces(_set_latest_version)
     set_retention, set_retention_async = faces(_set_retention)
+    grant_access, grant_access_async = faces(_grant_access)
+    revoke_access, revoke_access_async = faces(_revoke_access)
 
     def _one(self, verb: str, workflow_id: str, **arguments: object) -> Operation[str]:
         require_string(workflow_id=workflow_id)

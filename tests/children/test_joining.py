@@ -1,4 +1,5 @@
 import asyncio
+from datetime import date
 
 import pytest
 
@@ -116,3 +117,9 @@ def test_join_and_select_need_handles():
         dbos.select_workflow([])
     with pytest.raises(dbos.InvalidArgument, match="order-1"):
         dbos.join_workflows(["order-1"])
+
+
+def test_a_join_rebuilds_results_as_the_given_type(app, echo):
+    app.launch()
+    handles = [app.enqueue("echo", "2025-06-15")]
+    assert dbos.join_workflows(handles, type=date) == [date(2025, 6, 15)]

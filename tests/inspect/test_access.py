@@ -183,3 +183,14 @@ def test_a_real_worker_needs_no_more_and_breaks_no_invariant(db, url_for, make_a
     assert rows(db, "select amount from paid") == [(4,), (4,)]
     assert call(db, "check_invariants") == []
     assert rows(db, "select * from dbos.problems") == []
+
+
+def test_a_client_grants_and_revokes(db, database_url):
+    role = f"clerk_{uuid.uuid4().hex}"
+    db.execute(f"create role {role}")
+    may_enqueue = "select has_function_privilege(%s, 'dbos.enqueue'::regproc, 'execute')"
+    with dbos.Client(database_url) as client:
+        client.grant_access(role, "producer")
+        assert db.execute(may_enqueue, [role]).fetchone() == (True,)
+        client.revoke_access(role)
+        assert db.execute(may_enqueue, [role]).fetchone() == (False,)
