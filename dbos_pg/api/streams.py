@@ -64,7 +64,8 @@ class StreamReader:
             )
         conditions = [
             Condition("stream", self._workflow_id, self._key, self._offset),
-            Condition("result", self._workflow_id),
+            # A workflow waits for a parked writer, since it could not take back a recorded end.
+            Condition("outcome" if isinstance(run, Run) else "result", self._workflow_id),
         ]
         if not isinstance(run, Run):
             return self._next_of_page(conditions)

@@ -169,12 +169,16 @@ create or replace function dbos._await_stream_value(p_item jsonb)
 returns json
 language plpgsql as $$
 declare
+    v_id constant text := p_item ->> 'subject_id';
+    v_offset constant integer := (p_item ->> 'offset')::integer;
     v_entry record;
 begin
     select entry.* into v_entry
-    from dbos.stream_values(
-        p_item ->> 'subject_id', p_item ->> 'key', (p_item ->> 'offset')::integer, 1
-    ) as entry;
+    from dbos.stream_values(v_id, p_item ->> 'key', v_offset, 1) as entry
+    -- The stream of a parked writer has not ended for good.
+    where entry.value is not null
+        or dbos._has_happened('outcome', v_id, null, null)
+        or dbos._has_happened('stream', v_id, p_item ->> 'key', v_offset);
 
     if not found then
         return dbos._waiting_until(dbos._never());
