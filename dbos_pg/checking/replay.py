@@ -10,7 +10,7 @@ from dbos_pg.errors import UnknownSerialization
 from dbos_pg.worker.activity import SETTLING_TURNS, Activity
 from dbos_pg.worker.body import run_body
 from dbos_pg.worker.definition import Definition
-from dbos_pg.worker.history import Recorded
+from dbos_pg.worker.history import History
 from dbos_pg.worker.run import Run
 from dbos_pg.worker.worker import Worker
 
@@ -26,7 +26,7 @@ class Replay(Run):
     """A run whose every way out notes a fault, or none, in place of a write."""
 
     def __init__(
-        self, worker: Worker, definition: Definition, workflow_id: str, history: dict[int, Recorded]
+        self, worker: Worker, definition: Definition, workflow_id: str, history: History
     ) -> None:
         super().__init__(worker, definition, workflow_id, "check", history)
         self.activity = _RecordedOnly(self)
@@ -51,7 +51,7 @@ class Replay(Run):
 
     def fail(self, error: Exception) -> None:
         fault = self._left_unreached(f"raises {_describe(error)}")
-        is_recorded = self._blame is not None and self._blame.of(error)
+        is_recorded = self._blamed_for(error)
         # With no history there was nothing to replay, and refusing an input is a body's right.
         if fault is None and not is_recorded and self.last_recorded_id >= 0:
             fault = Fault("raises", f"after its recorded steps, the body raises {_describe(error)}")

@@ -59,6 +59,7 @@ class StepAttempt:
             )
         self.writes = itertools.count()
         self._task: asyncio.Task[Any] | None = None
+        self._over: Promise[None] | None = None
 
     def __str__(self) -> str:
         return f"step {self.status.step_id} ({self.name!r}) of {self.run}"
@@ -102,6 +103,13 @@ class StepAttempt:
         if (task := self._task) is not None:
             call_on_loop(task.get_loop(), self._cancel)
 
+    def until_over(self) -> Effect:
+        """Waits until the body has ended or is abandoned. Call it on the run's loop."""
+        if self._over is None:
+            self._over = over = Promise[None]()
+            self.abandoned.on_settled(lambda: over.resolve(None))
+        return self._over
+
     def _crash(self, error: BaseException) -> NoReturn:
         """Nothing is recorded, so a body that caught this could not be replayed."""
         self.run.crash(error)
@@ -125,3 +133,5 @@ class StepAttempt:
     def _leave(self, outer: contextvars.Token[Any]) -> None:
         self.run.attempts.discard(self)
         place.reset(outer)
+        if self._over is not None:
+            self._over.resolve(None)

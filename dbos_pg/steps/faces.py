@@ -6,11 +6,12 @@ builder where the call is written.
 
 import functools
 import inspect
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator, Sequence
 from typing import Any, ParamSpec, TypeVar, get_args
 
 from dbos_pg.core.operations import Operation, drive, drive_async
 from dbos_pg.errors import InsideStep, InvalidArgument, NotInWorkflow, StepBuiltElsewhere
+from dbos_pg.steps.cancelled_calls import noting_cancellation
 from dbos_pg.worker.context import Place, place
 from dbos_pg.worker.run import Run
 
@@ -30,13 +31,16 @@ class AsyncCall(Coroutine[Any, Any, T]):
         build: Callable[[], Operation[T]],
         *,
         can_race: bool = True,
+        branch_ids: Sequence[int] = (),
     ) -> None:
         self.name, self._place = name, here
         self.step_id = here.next_step_id if isinstance(here, Run) else -1
         self._operation = operation = build()
+        self.can_race = self.has_started = False
         # A call that took no step id has no record to replay.
-        self.can_race = can_race and isinstance(here, Run) and here.next_step_id > self.step_id
-        self.has_started = False
+        if isinstance(here, Run) and here.next_step_id > self.step_id:
+            self.can_race = can_race
+            operation = noting_cancellation(here, [self.step_id, *branch_ids], operation)
         self._coroutine = drive_async(operation)
         self._coroutine.__qualname__ = name  # type: ignore[attr-defined]
 

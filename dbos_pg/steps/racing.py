@@ -46,6 +46,7 @@ def select_step(*calls: Awaitable[Any]) -> Coroutine[Any, Any, tuple[int, Any]]:
             run,
             lambda: _select(run, numbered(run, "DBOS.selectStep", "record"), branches),
             can_race=False,
+            branch_ids=[branch.step_id for branch in branches],
         )
     except BaseException:
         for call in calls:
@@ -79,8 +80,10 @@ def _select(run: Run, item: Item, branches: list[_Branch]) -> Operation[tuple[in
             index, task = yield _Race(runners)
     finally:
         run.check()
+    # A failure's own record tells the winner, so that forgetting it opens the race again.
+    value = task.result()
     yield from perform(run, item | {"output": str(index)})
-    return index, task.result()
+    return index, value
 
 
 def _recorded_winner(run: Run, step_id: int, branches: Sequence[_Branch]) -> int | None:
@@ -89,7 +92,7 @@ def _recorded_winner(run: Run, step_id: int, branches: Sequence[_Branch]) -> int
         if winner >= len(branches):
             run.park(f"select_step {step_id} has lost its branch {winner}", cause="diverged")
         return winner
-    # A crash may have come between the winner's own record and the decision's.
+    # The winner failed, or a crash came between its own record and the decision's.
     for index, branch in enumerate(branches):
         recorded = run.history.get(branch.step_id)
         if recorded is not None and recorded.failures is None and recorded.name != "DBOS.sleep":

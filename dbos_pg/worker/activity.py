@@ -72,6 +72,11 @@ class Activity:
                 yield from self.pause_if_draining()
             return (yield from operation)
         except asyncio.CancelledError:
+            if self._run.has_ended and self._run.is_async:
+                # Unwinding sooner would have a race or a task group cancel the steps beside it.
+                for attempt in list(self._run.attempts):
+                    if attempt in self._run.attempts:
+                        yield attempt.until_over()
             self._run.check()
             raise
         finally:

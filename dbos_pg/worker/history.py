@@ -19,11 +19,20 @@ class Recorded(NamedTuple):
     failures: int | None = None
 
 
-def index_history(entries: list[dict[str, Any]] | None) -> dict[int, Recorded]:
-    history: dict[int, Recorded] = {}
+class History(dict[int, Recorded]):
+    """Records by step id, with the ids of the calls that the body cancelled."""
+
+    def __init__(self) -> None:
+        self.cancelled: set[int] = set()
+
+
+def index_history(entries: list[dict[str, Any]] | None) -> History:
+    history = History()
     for entry in entries or ():
         recorded = to_recorded(entry)
-        if recorded.failures is None or recorded.step_id not in history:
+        if recorded.kind == "cancelled":
+            history.cancelled.add(recorded.step_id)
+        elif recorded.failures is None or recorded.step_id not in history:
             history[recorded.step_id] = recorded
     return history
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 import threading
 from collections.abc import Callable
 from functools import cached_property
@@ -16,7 +17,7 @@ from dbos_pg.payloads import Format
 from dbos_pg.worker.activity import Activity
 from dbos_pg.worker.blame import Blame
 from dbos_pg.worker.definition import Definition
-from dbos_pg.worker.history import Recorded
+from dbos_pg.worker.history import History
 from dbos_pg.worker.writer import Answer, Item, Submit, Write
 
 if TYPE_CHECKING:
@@ -37,6 +38,8 @@ class Attempt(Protocol):
 
     def abandon(self) -> None: ...
 
+    def until_over(self) -> Effect: ...
+
 
 class Run:
     # Set by whoever runs the body.
@@ -49,14 +52,16 @@ class Run:
         definition: Definition,
         workflow_id: str,
         token: str,
-        history: dict[int, Recorded],
+        history: History,
     ) -> None:
         self.worker, self.definition = worker, definition
         self.workflow_id, self.token, self.history = workflow_id, token, history
         self.is_async = definition.is_async
         self.next_step_id = 0
-        self.last_recorded_id = max(history, default=-1)
+        self.last_recorded_id = max((-1, *history, *history.cancelled))
         self._blame: Blame | None = None
+        # The calls that were made while a step's error was being handled.
+        self.compensations: set[int] = set()
         self.has_ended = False
         self.attempts: set[Attempt] = set()
         self.deadline: Timer | None = None
@@ -113,6 +118,8 @@ class Run:
         """Number a call, and park the workflow if the record has another call there."""
         self.check_builder(name)
         step_id = self.next_step_id
+        if self._blame is not None and self.is_compensating():
+            self.compensations.add(step_id)
         self.next_step_id += 1
         recorded = self.history.get(step_id)
         if recorded is not None and (recorded.name, recorded.kind or kind) != (name, kind):
@@ -166,16 +173,27 @@ class Run:
     def raising(self, step_id: int, error: Exception) -> Exception:
         """Note that the body is about to be given a step's error."""
         self._blame = self._blame or Blame()
-        self._blame.note(error, step_id, self.next_step_id)
+        task = asyncio.current_task() if self.is_async else None
+        # asyncio has no public way to ask whether anything awaits a task.
+        if task is self.task or getattr(task, "_callbacks", True):
+            self._blame.note(error, step_id, self.next_step_id)
+        else:
+            self._blame.note_unheard(error, step_id)
         return error
+
+    def is_compensating(self) -> bool:
+        """True in an `except` or `finally` block that a step's error has led to."""
+        handled = sys.exception()
+        return handled is not None and bool(self._blamed_for(handled))
 
     def succeed(self, output: str) -> None:
         self.end(self.own("finish_workflows", {"output": output}, len(output)))
 
     def fail(self, error: Exception) -> None:
         item = {"error": self.format.dump_error(error)}
-        blamed = self._blame.of(error) if self._blame else {}
-        self.end(self.own("finish_workflows", item | blamed, len(item["error"])), error)
+        write = self.own("finish_workflows", item | self._blamed_for(error), len(item["error"]))
+        if self.end(write, error):
+            logger.info("workflow %r failed", self.workflow_id, exc_info=error)
 
     def hand_over(self) -> None:
         if self._release("handed_over"):
@@ -235,6 +253,9 @@ class Run:
         self, cause: str, reason: str | None = None, error: BaseException | None = None
     ) -> bool:
         return self.end(self.own("release_workflows", {"cause": cause, "reason": reason}), error)
+
+    def _blamed_for(self, error: BaseException) -> Item:
+        return self._blame.of(error, self.next_step_id) if self._blame else {}
 
     def _cancel_task(self) -> None:
         # A body that is already unwinding is left to finish its `finally` blocks.

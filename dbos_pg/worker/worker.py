@@ -17,7 +17,7 @@ from dbos_pg.worker.body import run_body
 from dbos_pg.worker.config import Config
 from dbos_pg.worker.definition import Definition, Key
 from dbos_pg.worker.dispatcher import Dispatcher
-from dbos_pg.worker.history import Recorded
+from dbos_pg.worker.history import History
 from dbos_pg.worker.holdings import Holdings
 from dbos_pg.worker.housekeeper import Housekeeper
 from dbos_pg.worker.lease import Lease
@@ -86,9 +86,7 @@ class Worker:
     def slots_for(self, definition: Definition) -> Slots:
         return self.tasks if definition.is_async else self.threads
 
-    def admit(
-        self, definition: Definition, workflow_id: str, token: str, history: dict[int, Recorded]
-    ) -> Run:
+    def admit(self, definition: Definition, workflow_id: str, token: str, history: History) -> Run:
         run = Run(self, definition, workflow_id, token, history)
         self.holdings.add(run)
         if self.is_stopping:
@@ -132,7 +130,7 @@ class Worker:
         def on_answer() -> None:
             detail = None if write.error else write.value[1]
             if detail and detail.get("token"):
-                run = self.admit(definition, detail["ids"][0], detail["token"], {})
+                run = self.admit(definition, detail["ids"][0], detail["token"], History())
                 self.start_body(
                     run,
                     request["serialization"],

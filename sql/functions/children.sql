@@ -11,24 +11,32 @@ language sql stable as $$
     end;
 $$;
 
--- After a retry, a step's default id may be that of a child which compensated for the failure.
--- The same start joins it, and any other gets an id of its own.
-create or replace function dbos._id_after_retry(
-    p_id text, p_aftermath_ids text[], p_child dbos.workflow_status, p_input text
+-- A step's default id may be that of a child which compensated for a failure since retried, or
+-- of one that a deleted parent with the same id left. The same start joins it, and any other gets
+-- an id of its own, as does a debounce.
+create or replace function dbos._unshared_child_id(
+    p_id text, p_parent dbos.workflow_status, p_child dbos.workflow_status, p_input text
 )
 returns text
 language plpgsql stable as $$
 begin
-    while p_id = any(p_aftermath_ids) and exists (
+    while exists (
         select from dbos.workflow_status as workflow
-        where workflow.workflow_uuid = p_id and (
-            dbos._workflow_key(workflow.name, workflow.class_name, workflow.config_name)
-                <> dbos._workflow_key(p_child.name, p_child.class_name, p_child.config_name)
-            or p_input is distinct from (
-                select stored.inputs from dbos.workflow_input as stored
-                where stored.workflow_uuid = p_id
+        where workflow.workflow_uuid = p_id
+            and (
+                p_id = any(p_parent.aftermath_child_ids)
+                or workflow.arrival < p_parent.arrival
+                and workflow.parent_workflow_id is not distinct from p_parent.workflow_uuid
             )
-        )
+            and (
+                p_child.is_debounced
+                or dbos._workflow_key(workflow.name, workflow.class_name, workflow.config_name)
+                    <> dbos._workflow_key(p_child.name, p_child.class_name, p_child.config_name)
+                or p_input is distinct from (
+                    select stored.inputs from dbos.workflow_input as stored
+                    where stored.workflow_uuid = p_id
+                )
+            )
     ) loop
         p_id := dbos._child_id(p_id, 'retried');
     end loop;
@@ -80,10 +88,14 @@ begin
         p_request, '$.inputs[$first to last]', jsonb_build_object('first', cardinality(v_ids))
     ));
     v_ids := v_ids || dbos._start(v_child, p_request, array(
-        select case
-            when v_parent.aftermath_child_ids is null then child.id
-            else dbos._id_after_retry(child.id, v_parent.aftermath_child_ids, v_child, given.input)
-        end
+        select coalesce(
+            (
+                select dbos._unshared_child_id(child.id, v_parent, v_child, given.input)
+                from dbos.workflow_status as taken
+                where taken.workflow_uuid = child.id
+            ),
+            child.id
+        )
         from jsonb_array_elements_text(p_request -> 'inputs')
             with ordinality as given (input, position)
         cross join lateral (

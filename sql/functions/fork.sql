@@ -13,6 +13,11 @@ begin
     from dbos.operation_outputs as step
     where step.workflow_uuid = p_source_id and step.function_id < p_below;
 
+    insert into dbos.cancelled_calls (workflow_uuid, function_id, next_function_id)
+    select p_id, cancelled.function_id, cancelled.next_function_id
+    from dbos.cancelled_calls as cancelled
+    where cancelled.workflow_uuid = p_source_id and cancelled.next_function_id <= p_below;
+
     insert into dbos.workflow_events_history (workflow_uuid, function_id, key, value, serialization)
     select p_id, past.function_id, past.key, past.value, past.serialization
     from dbos.workflow_events_history as past

@@ -126,6 +126,10 @@ declare
     v_message_id constant text := dbos._next_message(p_item ->> 'workflow_id', v_topic);
     v_taken record;
 begin
+    if dbos._is_cancelled(p_item) then
+        return dbos._waiting_until(dbos._never());
+    end if;
+
     update dbos.notifications as sent
     set consumed = true, consumed_by_function_id = (p_item ->> 'step_id')::integer
     where sent.message_uuid = v_message_id

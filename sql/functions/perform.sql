@@ -123,6 +123,10 @@ begin
         return dbos._waiting_until(
             dbos._wake_time(v_id, v_step_id, 'duration', (p_item ->> 'duration_ms')::numeric)
         );
+    elsif p_item ->> 'act' = 'cancel' then
+        return dbos._cancel_calls(p_item);
+    elsif p_item ->> 'act' = 'uncancel' then
+        return dbos._uncancel_call(v_id, v_step_id);
     end if;
 
     v_recorded := dbos._recorded_step(v_id, v_step_id);

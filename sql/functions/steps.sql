@@ -1,6 +1,7 @@
 -- Checkpoints. sql/README.md describes batches and their verdicts.
 
--- The recorded steps of a workflow, and the failures of those that will be tried again, or null.
+-- The recorded steps of a workflow, the failures of those that will be tried again, and the calls
+-- that it cancelled, or null.
 -- Returns a set so that the planner inlines it.
 create or replace function dbos._history(p_id text, p_now bigint)
 returns setof json
@@ -22,6 +23,10 @@ language sql stable as $$
             false
         from dbos.step_failures as failed
         where failed.workflow_uuid = p_id
+        union all
+        select cancelled.function_id, null, 'cancelled', null, null, null, null, null, null, false
+        from dbos.cancelled_calls as cancelled
+        where cancelled.workflow_uuid = p_id
     ) as entry;
 $$;
 

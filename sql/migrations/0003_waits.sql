@@ -24,6 +24,16 @@ comment on table dbos.waits is
 create index waits_workflow_idx on dbos.waits (workflow_uuid, step_id);
 create index waits_subject_idx on dbos.waits (subject_id) where subject_id is not null;
 
+create table dbos.cancelled_calls (
+    workflow_uuid text not null references dbos.workflow_status on update cascade on delete cascade,
+    function_id integer not null,
+    next_function_id integer not null,
+    owner_xid text,
+    primary key (workflow_uuid, function_id)
+);
+comment on table dbos.cancelled_calls is
+'Calls that a workflow''s body cancelled, and how far it had got. A replay holds them back.';
+
 create table dbos.signals (
     signal_id bigint generated always as identity primary key,
     subject_id text,

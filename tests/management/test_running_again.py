@@ -3,6 +3,8 @@
 import asyncio
 import threading
 from collections import Counter, defaultdict
+from contextlib import suppress
+from datetime import timedelta
 
 import pytest
 
@@ -10,7 +12,8 @@ import dbos_pg as dbos
 from dbos_pg.worker.blame import REMEMBERED_FAILURES
 from tests.sql.engine import contents
 from tests.support import wait_until
-from tests.workflows.helpers import wait_for_status, wait_until_async
+from tests.support.clock import set_clock_offset
+from tests.workflows.helpers import column, wait_for_status, wait_until_async
 
 
 class Service:
@@ -99,6 +102,142 @@ def test_a_step_after_a_retry_does_not_get_the_key_of_a_compensation(app, servic
 
     retried(order, "charge")
     assert service.keys["pay out"] != service.keys["refund"]
+
+
+def test_one_step_function_has_other_keys_where_it_compensates(app, service, retried):
+    @app.workflow
+    def order():
+        try:
+            service.step("charge")
+        except ValueError:
+            service.step("refund")
+            raise
+        service.step("pay out")
+
+    service.broken = {"charge"}
+    app.launch()
+    wait_for_status(order.options(workflow_id="w").start(), "ERROR")
+    app.retry_workflow("w")
+    retried(order, "charge")
+    first, second = service.keys["refund"]
+    assert first == second != service.keys["pay out"][0]
+
+
+def test_retry_keeps_what_the_body_did_before_it_heard_of_the_error(app, service, retried):
+    @dbos.step
+    async def request(what):
+        return service.request(what)
+
+    @dbos.step
+    async def outlast_the_receipt():
+        await wait_until_async(lambda: app.list_workflow_steps("w"))
+
+    @app.workflow
+    async def order():
+        receipt = asyncio.create_task(request("receipt"))
+        await outlast_the_receipt()
+        await request("charge")
+        try:
+            await receipt
+        except ValueError:
+            await request("apologise")
+            raise
+        await request("ship")
+
+    retried(order, "receipt")
+    assert service.counts == {"receipt": 2, "charge": 1, "apologise": 1, "ship": 1}
+
+
+def test_retry_opens_a_failed_race_again_with_fresh_timers(app, db, service):
+    def timers():
+        return column(db, "select output from dbos.steps where name = 'DBOS.sleep' and step_id = 0")
+
+    @dbos.step
+    async def charge():
+        await wait_until_async(timers)
+        service.request("charge")
+        await asyncio.Event().wait()
+
+    @app.workflow
+    async def order():
+        return await dbos.select_step(
+            dbos.sleep_async(3600), dbos.recv_async(timeout=None), charge()
+        )
+
+    service.broken = {"charge"}
+    app.launch()
+    handle = order.options(workflow_id="w").start()
+    wait_for_status(handle, "ERROR")
+    service.broken = set()
+    set_clock_offset(db, timedelta(days=1))
+    app.retry_workflow("w")
+    wait_until(lambda: service.counts == {"charge": 2})
+    app.send("w", "stop")
+    assert handle.result(30) == [1, "stop"]
+
+
+def test_retry_takes_along_a_child_that_timed_out_and_its_heirs(app, db):
+    @app.workflow
+    def approval():
+        return dbos.recv(timeout=None)
+
+    @app.workflow
+    def reserve():
+        return approval.options(workflow_id="approval")()
+
+    @app.workflow
+    def order():
+        return reserve.options(timeout=3600)()
+
+    app.launch()
+    handle = order.options(workflow_id="w").start()
+    wait_until(lambda: app.list_workflows(id_prefix="approval"))
+    set_clock_offset(db, timedelta(days=1))
+    wait_for_status(handle, "ERROR")
+    wait_for_status(app.retrieve_workflow("approval"), "CANCELLED")
+    app.retry_workflow("w")
+    app.send("approval", "yes")
+    assert handle.result(30) == "yes"
+
+
+def test_retry_forgets_a_failed_last_step_that_had_a_timeout(app, child, retried):
+    @app.workflow
+    def order():
+        with suppress(ValueError):
+            return child.start("charge").result(timeout=3600)
+        raise RuntimeError("declined")
+
+    assert retried(order, "charge") == "charge"
+
+
+def test_a_debounce_after_a_retry_runs_again(app, service, child):
+    @app.workflow
+    def order():
+        try:
+            service.step("charge")
+        finally:
+            child.debounce("o", 0).start("sync")
+
+    service.broken = {"charge"}
+    app.launch()
+    handle = order.options(workflow_id="w").start()
+    wait_for_status(handle, "ERROR")
+    app.retrieve_workflow("w-1").result()
+    service.broken = set()
+    app.retry_workflow("w")
+    wait_until(lambda: service.counts["sync"] == 2)
+
+
+def test_a_deleted_parents_id_joins_its_old_child_only_for_the_same_start(app, service, child):
+    @app.workflow
+    def order(what):
+        return child(what)
+
+    app.launch()
+    for what in ("tea", "tea", "coffee"):
+        assert order.options(workflow_id="w")(what) == what
+        app.delete_workflow("w")
+    assert service.counts == {"tea": 1, "coffee": 1}
 
 
 def test_a_child_after_a_retry_is_not_taken_for_a_compensation(app, service, child, retried):

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.sql.engine import call, enqueue, racing, refused, rows, value
 from tests.sql.test_suspension import act
 
@@ -82,3 +84,27 @@ def test_a_bulk_send_locks_its_destinations_in_the_order_of_a_delete(db, worker,
         db.execute("set local lock_timeout = '100 ms'")
         call(db, "delete_workflow", "b")
     assert sending.exception().sqlstate == "23503"
+
+
+@pytest.mark.parametrize("arrives", ["before", "after"])
+def test_a_recv_that_crosses_its_cancellation_leaves_the_message(db, worker, arrives):
+    run = worker.take("w")
+    call(db, "send_message", "w", "7")
+    if arrives == "before":
+        act(db, run, "recv", 0)
+    act(db, run, "cancel", 0, step_ids=[0], next_step_id=2)
+    if arrives == "after":
+        assert act(db, run, "recv", 0).verdict == "waiting"
+    assert act(db, run, "recv", 2).detail["output"] == "7"
+
+
+def test_a_workflow_waits_for_the_stream_of_a_parked_writer(db, worker):
+    reader = worker.take("reader")
+    worker.release(worker.take("writer"), "parked")
+
+    def read():
+        return act(db, reader, "read_stream", subject_id="writer", key="s", offset=0)
+
+    assert read().verdict == "waiting"
+    call(db, "cancel_workflow", "writer")
+    assert read().detail["output"] == '"__DBOS_STREAM_CLOSED__"'

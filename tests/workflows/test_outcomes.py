@@ -174,3 +174,14 @@ def test_a_resumed_workflow_goes_on_from_its_last_step(app, db, flavour, held_st
         gate.open()
         assert handle.result() == 1
     assert recorded_steps(db, handle) == [(0, "charge", 1), (1, "hold", None)]
+
+
+def test_a_failure_is_logged_with_its_traceback(app, caplog):
+    @app.workflow
+    def checkout():
+        raise ValueError("declined")
+
+    with caplog.at_level("INFO", "dbos_pg"), app:
+        checkout.options(workflow_id="w").start()
+        wait_until(lambda: "workflow 'w' failed" in caplog.text)
+    assert "ValueError: declined" in caplog.text
