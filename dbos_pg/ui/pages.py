@@ -1,12 +1,12 @@
 """The overview and the lists."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from starlette.responses import Response
 
 from dbos_pg.errors import InvalidArgument
 from dbos_pg.ui import plots
-from dbos_pg.ui.store import Row, Store
+from dbos_pg.ui.store import Store
 from dbos_pg.ui.visit import Visit
 from dbos_pg.ui.wording import STATUSES
 
@@ -47,7 +47,7 @@ def overview(visit: Visit, store: Store) -> Response:
             " order by workflows desc, subject limit %s",
             MAX_PROBLEMS,
         ),
-        failed=_listed(store, status="error", max_rows=6),
+        failed=store.call("list_latest_errors", max_rows=6),
     )
 
 
@@ -57,8 +57,9 @@ def workflows(visit: Visit, store: Store) -> Response:
     by_id = "select name from dbos.workflows where workflow_id = %s"
     if visit.text("open") and store.query(by_id, search):
         return visit.redirect("/workflow", id=search)
-    rows = _listed(
-        store,
+    rows = store.call(
+        "list_workflows",
+        "workflow_id, name, status, queue_name, created_at, duration",
         id_prefix=search,
         status=visit.typed("status"),
         name=visit.typed("name"),
@@ -103,11 +104,6 @@ def _table(visit: Visit, store: Store, template: str, statement: str) -> Respons
     rows = store.query(f"{statement} limit %s offset %s", MAX_ROWS + 1, start)
     next_start = start + MAX_ROWS if len(rows) > MAX_ROWS else None
     return visit.page(template, now=store.now(), rows=rows[:MAX_ROWS], next_start=next_start)
-
-
-def _listed(store: Store, **filters: str | int | datetime | None) -> list[Row]:
-    columns = "workflow_id, name, status, queue_name, created_at, duration"
-    return store.call("list_workflows", columns, **filters)
 
 
 def _period(visit: Visit) -> str | None:

@@ -70,6 +70,54 @@ $$;
 comment on function dbos.list_activity is
 'Workflows created and ended in each bucket up to now, and those unfinished at its end.';
 
+-- No index has errors in order of their ends. Where they are common, the latest ends hold enough
+-- of them; where they are rare, the index of failures is short. Raises: 22023.
+create or replace function dbos.list_latest_errors(max_rows integer default 10)
+returns table (
+    workflow_id text, name text, status text, queue_name text, completed_at timestamptz,
+    duration interval
+)
+language plpgsql stable set jit = off as $$
+declare
+    v_limit constant integer := dbos._checked_count('max_rows', max_rows);
+    v_ids text[];
+begin
+    v_ids := array(
+        select latest.workflow_uuid
+        from (
+            select workflow.workflow_uuid, workflow.status, workflow.completed_at
+            from dbos.workflow_status as workflow
+            where workflow.completed_at is not null
+            order by workflow.completed_at desc
+            limit 5000
+        ) as latest
+        where latest.status = 'ERROR'
+        order by latest.completed_at desc
+        limit v_limit
+    );
+    if cardinality(v_ids) < v_limit then
+        v_ids := array(
+            select workflow.workflow_uuid
+            from dbos.workflow_status as workflow
+            where workflow.status = 'ERROR'
+            -- The sum keeps the planner off the index of all ends.
+            order by workflow.completed_at + 0 desc nulls last
+            limit v_limit
+        );
+    end if;
+
+    return query
+    select
+        shown.workflow_id, shown.name, shown.status, shown.queue_name, shown.completed_at,
+        shown.duration
+    from dbos.workflows as shown
+    where shown.workflow_id = any(v_ids)
+    order by array_position(v_ids, shown.workflow_id);
+end;
+$$;
+comment on function dbos.list_latest_errors is
+'The workflows that ended in ERROR most recently, however long ago they were created.';
+
 -- Stored text, not jsonb, so that keys keep their order and a large value is never read whole.
 create or replace function dbos.list_payload_previews(
     workflow_id text, max_chars integer default 1000

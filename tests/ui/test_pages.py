@@ -43,6 +43,20 @@ def test_shows_a_failure_with_its_child_and_traceback_and_retries_it(app, dashbo
     app.retrieve_workflow("o-1").result(timeout=30)
 
 
+def test_latest_errors_go_by_when_they_failed(dashboard, db):
+    def end(status, first, last):
+        db.execute(
+            "insert into dbos.workflow_status (workflow_uuid, status, created_at, completed_at)"
+            " select n, %s, 10000 - n, n from generate_series(%s::int, %s::int) as n",
+            [status, first, last],
+        )
+
+    end("ERROR", 1, 7)
+    assert listed_ids(dashboard.get("/")) == list("765432")
+    end("SUCCESS", 8, 5010)
+    assert listed_ids(dashboard.get("/")) == list("765432")
+
+
 def test_every_page_shows_text_as_text(dashboard, db, enqueue):
     enqueue(MARKUP, name=MARKUP, args=json.dumps([MARKUP, "\0"]), queue=MARKUP)
     db.execute("select dbos.register_worker('me', %s, '[]')", [MARKUP])
