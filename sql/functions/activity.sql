@@ -161,7 +161,7 @@ begin
     select
         step.function_id, step.function_name, step.kind, coalesce(step.attempts, 1),
         dbos._to_timestamp(step.started_at_epoch_ms),
-        dbos._to_timestamp(step.completed_at_epoch_ms),
+        nullif(dbos._to_timestamp(step.completed_at_epoch_ms), 'infinity'),
         substr(step.output, 1, v_chars), octet_length(step.output),
         substr(step.error, 1, v_chars), octet_length(step.error),
         step.child_workflow_id, child.status, dbos._to_timestamp(child.completed_at),

@@ -12,7 +12,7 @@ language sql as $$
     select floor(date_part('epoch', clock_timestamp()) * 1000)::bigint + dbos._clock_offset_ms();
 $$;
 
--- The largest instant, which views show as infinity.
+-- The largest instant. Views show it as null for a timer, and otherwise as infinity.
 create or replace function dbos._never()
 returns bigint
 language sql immutable as $$

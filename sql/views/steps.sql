@@ -5,7 +5,8 @@ select
     step.function_name as name,
     step.kind,
     dbos._to_timestamp(step.started_at_epoch_ms) as started_at,
-    dbos._to_timestamp(step.completed_at_epoch_ms) as completed_at,
+    -- Null for a timer that never ends, since some drivers cannot load infinity.
+    nullif(dbos._to_timestamp(step.completed_at_epoch_ms), 'infinity') as completed_at,
     dbos._to_interval(step.completed_at_epoch_ms::numeric - step.started_at_epoch_ms) as duration,
     coalesce(step.attempts, 1) as attempts,
     dbos._to_jsonb(step.output) as output,
@@ -20,7 +21,8 @@ comment on column dbos.steps.step_id is 'Its place among the workflow''s durable
 comment on column dbos.steps.name is 'The name of the step function or built-in call.';
 comment on column dbos.steps.kind is 'One of step, transaction, child and builtin.';
 comment on column dbos.steps.started_at is 'When it began.';
-comment on column dbos.steps.completed_at is 'When it ended.';
+comment on column dbos.steps.completed_at is
+'When it ended. For a timer, when it is due, or null if it has no limit.';
 comment on column dbos.steps.duration is 'From started_at to completed_at.';
 comment on column dbos.steps.attempts is 'How many times it was tried.';
 comment on column dbos.steps.output is 'Its result. What is not JSON shows as a string.';

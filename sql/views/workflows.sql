@@ -46,7 +46,8 @@ select
     dbos._to_timestamp(workflow.delay_until_epoch_ms) as delayed_until,
     dbos._to_interval(workflow.workflow_timeout_ms) as timeout,
     dbos._to_timestamp(workflow.workflow_deadline_epoch_ms) as deadline,
-    dbos._to_timestamp(workflow.wake_at) as wake_at,
+    -- Null for a wait with no timer, since some drivers cannot load infinity.
+    nullif(dbos._to_timestamp(workflow.wake_at), 'infinity') as wake_at,
     dbos._to_timestamp(workflow.updated_at) as updated_at,
     workflow.parent_workflow_id as parent_id,
     workflow.forked_from,
@@ -87,7 +88,7 @@ comment on column dbos.workflows.delayed_until is 'The earliest time that it may
 comment on column dbos.workflows.timeout is 'How long it may take once started.';
 comment on column dbos.workflows.deadline is 'When it is cancelled if still unfinished.';
 comment on column dbos.workflows.wake_at is
-'When it goes on, if suspended. Infinity if it has no timer.';
+'When it goes on, if suspended. Null if it has no timer.';
 comment on column dbos.workflows.updated_at is 'When its state last changed.';
 comment on column dbos.workflows.parent_id is 'The workflow that started it.';
 comment on column dbos.workflows.forked_from is 'The workflow that it is a fork of.';

@@ -49,6 +49,15 @@ def test_no_stored_value_breaks_a_view(db, worker):
         assert rows(db, f"select shown::text from dbos.{view} as shown")
 
 
+def test_a_wait_with_no_timeout_shows_no_time(db, worker):
+    suspend(db, take(worker), kind="message", id=ID, key=KEY)
+    db.execute("select dbos._wake_time(%s, 1, 'timeout', null)", [ID])
+
+    assert [row.wake_at for row in rows(db, "select * from dbos.workflows")] == [None]
+    for steps in (rows(db, "select * from dbos.steps"), call(db, "list_timeline", ID)):
+        assert [step.completed_at for step in steps] == [None]
+
+
 def test_recent_workflows_are_found_by_index(db):
     db.execute("set enable_seqscan = off; set enable_sort = off")
     plan = rows(db, "explain select * from dbos.workflows order by created_at desc limit 5")
