@@ -28,8 +28,8 @@ from dbos_pg.cli.printing import (
     print_table,
     status_word,
 )
-from dbos_pg.cli.queues import INTERNAL_QUEUE
 from dbos_pg.cli.session import Session, call, session
+from dbos_pg.core import default_queue
 from dbos_pg.errors import DBOSError
 
 PAGE_SIZE = 1000
@@ -45,7 +45,7 @@ def list_workflows(
         ),
     ] = None,
     name: Annotated[str | None, text_option(help="Of this workflow function.")] = None,
-    queue: Annotated[str | None, text_option(help="On this queue.")] = None,
+    queue: Annotated[str | None, text_option(help="On this queue, or '(default)'.")] = None,
     since: Annotated[datetime | None, time_option(help="Created from, such as '2h ago'.")] = None,
     until: Annotated[datetime | None, time_option(help="Created before.")] = None,
     parent: Annotated[str | None, text_option(metavar="ID", help="Children of this one.")] = None,
@@ -66,7 +66,7 @@ def list_workflows(
     filters = {
         "status": ",".join(status) if status else None,
         "name": name,
-        "queue_name": queue,
+        "queue_name": queue and default_queue.stored_name(queue),
         "created_after": since,
         "created_before": until,
         "parent_id": parent,
@@ -194,7 +194,7 @@ def _summary(row: Row) -> Row:
         "id": row["workflow_id"],
         "name": row["name"],
         "status": status_word(row["status"]),
-        "queue": None if row["queue_name"] == INTERNAL_QUEUE else row["queue_name"],
+        "queue": None if row["queue_name"] == default_queue.STORED else row["queue_name"],
         "age": timedelta(seconds=max(age // timedelta(seconds=1), 1)),
     }
 

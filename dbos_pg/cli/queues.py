@@ -10,9 +10,7 @@ from dbos_pg.cli.output import say
 from dbos_pg.cli.parsing import parse_limit, parse_rate
 from dbos_pg.cli.printing import Row, print_json, print_table, span
 from dbos_pg.cli.session import Session, call, session
-
-# Where workflows go that are enqueued with no queue.
-INTERNAL_QUEUE = "_dbos_internal_queue"
+from dbos_pg.core.default_queue import shown_name
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The queue's name.")]
 Total = Annotated[str | None, text_option(metavar="N", help="At most N at once, or none.")]
@@ -128,7 +126,7 @@ def _limits(prefix: str, total: str | None, each: str | None, rate: str | None) 
 
 
 def _summary(row: Row) -> Row:
-    name = "(default)" if row["name"] == INTERNAL_QUEUE else row["name"] or "(direct)"
+    name = shown_name(row["name"] or "(direct)")
     if row["is_paused"]:
         name += " (paused)"
     elif not row["is_registered"] and name == row["name"]:

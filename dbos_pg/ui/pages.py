@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from starlette.responses import Response
 
+from dbos_pg.core.default_queue import stored_name
 from dbos_pg.errors import InvalidArgument
 from dbos_pg.ui import plots
 from dbos_pg.ui.store import Store
@@ -53,6 +54,7 @@ def overview(visit: Visit, store: Store) -> Response:
 
 def workflows(visit: Visit, store: Store) -> Response:
     search, now, period = visit.typed("q"), store.now(), _period(visit)
+    queue = visit.typed("queue")
     # The box in the header opens a workflow when it is given a whole id.
     by_id = "select name from dbos.workflows where workflow_id = %s"
     if visit.text("open") and store.query(by_id, search):
@@ -63,7 +65,7 @@ def workflows(visit: Visit, store: Store) -> Response:
         id_prefix=search,
         status=visit.typed("status"),
         name=visit.typed("name"),
-        queue_name=visit.typed("queue"),
+        queue_name=queue and stored_name(queue),
         attributes=visit.typed("attributes"),
         parent_id=visit.text("parent"),
         schedule_name=visit.text("schedule"),

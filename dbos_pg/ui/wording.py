@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
+from dbos_pg.core.default_queue import shown_name
 from dbos_pg.ui.store import NEVER
 
 STATUSES = {
@@ -19,6 +20,10 @@ _UNITS = ((2 * 86400, 86400, "d"), (2 * 3600, 3600, "h"), (120, 60, "min"), (1, 
 
 def status(stored: str | None) -> str:
     return STATUSES.get(stored or "", "unknown")
+
+
+def queue(stored: str | None) -> str:
+    return shown_name(stored or "")
 
 
 def duration(length: timedelta | None) -> str:
@@ -50,6 +55,7 @@ def number(amount: float) -> str:
 
 FILTERS: dict[str, Callable[..., str]] = {
     "status": status,
+    "queue": queue,
     "duration": duration,
     "instant": instant,
     "relative": relative,

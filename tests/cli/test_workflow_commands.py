@@ -85,6 +85,7 @@ def test_list_filters_and_pages(run, monkeypatch):
     assert run("workflow list --limit 5").err == ""
     assert ids("--limit 3") + ids("--after c") == ids("--all --limit 1") == "edcba"
     assert ids("--oldest-first --after c") == "de"
+    assert ids("--queue '(default)'") == "dcba"
     assert ids("--status Delayed --status error") == ids("""--attributes '{"vip":true}'""") == "e"
     assert (ids("--since '1h ago'"), ids("--until yesterday")) == ("edcba", "")
 

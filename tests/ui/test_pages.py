@@ -73,6 +73,16 @@ def test_every_page_shows_text_as_text(dashboard, db, enqueue):
         assert "<img src=x>" not in page.text
 
 
+def test_the_default_queue_needs_no_registering(dashboard, db, enqueue):
+    db.execute("select dbos.enqueue('greet', workflow_id => 'w', application => 'shop')")
+    page = dashboard.get("/queues").text
+    assert (">(default)</a>" in page, "unregistered" in page) == (True, False)
+
+    enqueue("other")
+    assert "unregistered" in dashboard.get("/queues").text
+    assert listed_ids(dashboard.get("/workflows?queue=(default)")) == ["w"]
+
+
 def test_pages_through_a_search(dashboard, db, enqueue):
     db.execute(
         "select dbos.enqueue('greet', '[]', 'mail', 'g/' || n) from generate_series(1, 70) n"
