@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import logging
 import secrets
 import threading
 from collections.abc import Iterable
@@ -44,6 +45,8 @@ from dbos_pg.worker.context import Place, place, tag_log_records
 from dbos_pg.worker.definition import Definition, Key
 from dbos_pg.worker.run import Run
 from dbos_pg.worker.worker import Worker
+
+logger = logging.getLogger("dbos_pg")
 
 
 class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
@@ -236,6 +239,7 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
                 worker.lease.register(connection)
                 for _, call in sorted(self._declarations.items()):
                     connection.rows(call.statement, call.parameters)
+                _warn_of_unregistered(worker.config.queues, connection)
         except psycopg.Error as error:
             if is_outage(error, connection):
                 raise unavailable(error) from None
@@ -277,3 +281,15 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
 
 def _queue_names(queues: Iterable[str] | None) -> list[str] | None:
     return None if queues is None else to_strings("queues", queues)
+
+
+def _warn_of_unregistered(queues: list[str] | None, connection: Connection) -> None:
+    if not queues:
+        return
+    call = Call("list_unregistered_queues", names=queues)
+    if names := [repr(name) for (name,) in connection.rows(call.statement, call.parameters)]:
+        logger.warning(
+            "this worker is to serve queues that are not registered: %s. "
+            "Check the spelling, and give each name separately.",
+            ", ".join(names),
+        )

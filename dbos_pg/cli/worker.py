@@ -14,6 +14,7 @@ from dbos_pg.cli.logs import configure_logging
 from dbos_pg.cli.options import DatabaseUrl, refuse_extra_arguments
 from dbos_pg.cli.processes import ShouldStop, run_in_processes
 from dbos_pg.cli.signals import POLL_SECONDS, StopSignals
+from dbos_pg.core.default_queue import stored_name
 from dbos_pg.errors import DatabaseUnavailable
 
 logger = logging.getLogger(__name__)
@@ -26,7 +27,12 @@ def worker(
     ],
     queues: Annotated[
         list[str] | None,
-        typer.Option("--queue", metavar="NAME", help="Serve only this queue. May be repeated."),
+        typer.Option(
+            "--queue",
+            metavar="NAME",
+            help="Serve this queue and no other named one. Workflows with no queue still run. "
+            "May be repeated.",
+        ),
     ] = None,
     processes: Annotated[int, typer.Option(min=1, help="How many processes to run.")] = 1,
     until_empty: Annotated[
@@ -39,7 +45,7 @@ def worker(
     refuse_extra_arguments(context)
     # Loading it here reports a bad name once, rather than once a process.
     load_app(target)
-    job = _Job(target, database_url, queues or None, until_empty)
+    job = _Job(target, database_url, [*map(stored_name, queues)] if queues else None, until_empty)
     if processes == 1:
         signals = StopSignals()
         job.serve(lambda: signals.received)

@@ -280,3 +280,14 @@ begin
 end;
 $$;
 comment on function dbos.delete_queue is 'Deletes a queue that has no unfinished workflows.';
+
+create or replace function dbos.list_unregistered_queues(names text[])
+returns table (name text)
+language sql stable as $$
+    select distinct given.name
+    from unnest(names) as given (name)
+    where given.name <> dbos._internal_queue()
+        and not exists (select from dbos.queues as queue where queue.name = given.name)
+    order by given.name;
+$$;
+comment on function dbos.list_unregistered_queues is 'Those of the given names that no queue has.';

@@ -50,8 +50,11 @@ def test_until_empty_drains_the_queues_and_exits(db, worker, processes):
 def test_serves_only_the_named_queues(db, worker):
     ids = [enqueue(db, "greet", "Ada", queue) for queue in ("orders", "refunds", "reports")]
 
-    assert worker("--until-empty", "--queue", "orders", "--queue", "refunds").wait() == 0
+    names = ("orders", "refunds", "Reports", "(default)")
+    process = worker("--until-empty", *(f"--queue={name}" for name in names))
 
+    assert process.wait() == 0
+    assert re.findall(r"not registered: (.*?)\.", process.log) == ["'Reports'"]
     assert [status(db, workflow_id) for workflow_id in ids] == ["SUCCESS", "SUCCESS", "ENQUEUED"]
 
 
