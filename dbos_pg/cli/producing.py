@@ -11,7 +11,6 @@ from dbos_pg.cli.options import (
     ClassName,
     ConfigName,
     DatabaseUrl,
-    PartitionKey,
     Queue,
     Version,
     WorkflowId,
@@ -37,12 +36,19 @@ def enqueue(
     ] = "[]",
     queue: Queue = None,
     workflow_id: Annotated[str | None, text_option("--id", metavar="ID", help="Its id.")] = None,
-    delay: Annotated[timedelta | None, duration_option(help="Start no sooner than this.")] = None,
+    delay: Annotated[
+        timedelta | None, duration_option(help="Start no sooner than this. Needs --queue.")
+    ] = None,
     timeout: Annotated[timedelta | None, duration_option(help="Cancel it after this.")] = None,
-    priority: Annotated[int | None, typer.Option(metavar="N", help="Lower goes first.")] = None,
-    partition_key: PartitionKey = None,
+    priority: Annotated[
+        int | None, typer.Option(metavar="N", help="Lower goes first. Needs --queue.")
+    ] = None,
+    partition_key: Annotated[
+        str | None, text_option(metavar="KEY", help="Its partition. Needs --queue.")
+    ] = None,
     deduplication_id: Annotated[
-        str | None, text_option(metavar="KEY", help="Refuse it while another holds this key.")
+        str | None,
+        text_option(metavar="KEY", help="Refuse it while another holds this key. Needs --queue."),
     ] = None,
     return_existing: Annotated[
         bool, typer.Option("--return-existing", help="Print the key's holder instead.")

@@ -72,11 +72,20 @@ begin
     elsif v_application is null then
         -- Every application polls this queue, and an official worker claims without a look at
         -- the name.
-        if cardinality(v_serving) is distinct from 1 then
+        if v_serving is null then
+            perform dbos._refuse(
+                format(
+                    'no worker has registered workflow %s',
+                    dbos._workflow_title(p_row.name, p_row.class_name, p_row.config_name)
+                ),
+                'Check the spelling, start or restart its worker, '
+                'or name its application or a queue.'
+            );
+        elsif cardinality(v_serving) > 1 then
             perform dbos._refuse(
                 format(
                     'application is needed: %s applications serve workflow %s',
-                    coalesce(cardinality(v_serving), 0),
+                    cardinality(v_serving),
                     dbos._workflow_title(p_row.name, p_row.class_name, p_row.config_name)
                 ),
                 'Name the application, or a queue that belongs to it.'

@@ -164,7 +164,7 @@ def test_what_nobody_would_run_waits_with_a_warning(db, worker):
 def test_a_row_takes_the_application_of_its_queue_or_of_its_name(db, worker):
     assert stored(db, enqueue(db)).application_name == "shop"
     assert stored(db, enqueue(db, queue_name=None)).application_name == "shop"
-    with refused(db, "application"):
+    with refused(db, "no worker has registered workflow 'unknown'"):
         enqueue(db, workflow_name="unknown", queue_name=None)
 
     bank = Worker(db, "teller", "bank")
