@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any, Self, Unpack
 
 import psycopg
+from psycopg import sql
 
 from dbos_pg.api.launches import launched
 from dbos_pg.api.listing import Listing
@@ -33,6 +34,7 @@ from dbos_pg.db.database import explained
 from dbos_pg.db.engine import Engine
 from dbos_pg.db.installer import install, require_installed
 from dbos_pg.errors import (
+    DBOSError,
     InvalidArgument,
     NotLaunched,
     WorkerUnknown,
@@ -240,6 +242,12 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
                 for _, call in sorted(self._declarations.items()):
                     connection.rows(call.statement, call.parameters)
                 _warn_of_unregistered(worker.config.queues, connection)
+        except psycopg.errors.InsufficientPrivilege as error:
+            role = sql.quote(connection.info.user)
+            raise DBOSError(
+                f"{error.diag.message_primary}. To let this role run a worker, the schema's owner "
+                f"must call: select dbos.grant_access({role}, 'worker');"
+            ) from None
         except psycopg.Error as error:
             if is_outage(error, connection):
                 raise unavailable(error) from None

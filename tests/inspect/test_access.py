@@ -141,6 +141,16 @@ def test_clients_under_producer_and_reader(db, worker, url_for):
             reader.cancel_workflow(handle.workflow_id)
 
 
+def test_a_worker_with_too_little_access_is_told_the_grant(db, url_for, make_app):
+    app = make_app(database_url=url_for("reader"))
+    with pytest.raises(dbos.DBOSError, match="grant_access") as refusal:
+        app.launch()
+
+    db.execute(str(refusal.value).partition("must call: ")[2])
+    with app:
+        pass
+
+
 def test_a_real_worker_needs_no_more_and_breaks_no_invariant(db, url_for, make_app):
     db.execute("create table paid (amount int); grant insert on paid to public")
     app = make_app(database_url=url_for("worker"))
