@@ -97,7 +97,8 @@ begin
     if v_serving is null or v_application <> all(v_serving) then
         -- Official workers do not say what they serve.
         if not dbos._is_official(v_application) then
-            raise warning 'no dbos_pg worker has registered workflow %, so it will wait for one',
+            raise warning 'no dbos_pg worker% has registered workflow %, so it will wait for one',
+                coalesce(' of application ' || quote_literal(v_application), ''),
                 dbos._workflow_title(p_row.name, p_row.class_name, p_row.config_name);
         end if;
     end if;

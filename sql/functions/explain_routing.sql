@@ -117,7 +117,11 @@ begin
             and dbos._is_alive(worker)
     ) then
         return query select
-            'no_worker_for_name', format('No live worker has a workflow named %s.', v_title),
+            'no_worker_for_name',
+            format(
+                'No live worker%s has a workflow named %s.',
+                ' of application ' || quote_literal(p_row.application_name), v_title
+            ),
             'select name, class_name, config_name, application from dbos.catalog;';
     else
         return query select

@@ -82,6 +82,8 @@ def test_no_partition_key(db, worker):
 def test_no_worker_for_name_or_application(db, worker):
     enqueue(db, workflow_name="typo")
     found = why(db, "no_worker_for_name", is_problem=True)
+    [(application,)] = rows(db, "select quote_literal(%s::text)", APP)
+    assert f"of application {application} has" in found.detail
     assert [row.name for row in rows(db, found.hint)] == [JOB]
     age_lease(db, worker, "2 hours")
     why(db, "no_worker_for_application", is_problem=True)

@@ -152,7 +152,7 @@ def test_what_nobody_would_run_waits_with_a_warning(db, worker):
     enqueue(db, "no-queue", queue_name="later")
     enqueue(db, "fine")
     assert len(warnings) == 2
-    assert "workflow 'unknown'" in warnings[0]
+    assert "of application 'shop' has registered workflow 'unknown'" in warnings[0]
     assert "queue 'later'" in warnings[1]
 
     assert ids(worker.claim(1)) == ["fine"]
