@@ -11,7 +11,7 @@ from dbos_pg.api.workflow import Workflow
 from dbos_pg.core.arguments import require_aware, require_known, require_string, require_text
 from dbos_pg.core.operations import Operation
 from dbos_pg.db.calls import NULL, Call
-from dbos_pg.errors import InvalidArgument
+from dbos_pg.errors import InvalidArgument, SerializationError
 from dbos_pg.payloads import Formats
 from dbos_pg.steps.faces import faces
 
@@ -109,6 +109,7 @@ def creation(
     settings: ScheduleSettings,
 ) -> Call:
     if isinstance(workflow, Workflow):
+        _require_tick_parameters(workflow)
         workflow_name, class_name, config_name = workflow._definition.key
     elif isinstance(workflow, str):
         workflow_name, class_name, config_name = workflow, None, None
@@ -127,6 +128,15 @@ def creation(
         replace=replace,
         **_arguments(settings),
     )
+
+
+def _require_tick_parameters(workflow: Workflow[..., Any, Any]) -> None:
+    try:
+        workflow._definition.arguments.fit((None, None), {})
+    except SerializationError as misfit:
+        raise InvalidArgument(
+            f"a scheduled workflow must take (scheduled_time, context), but {misfit}"
+        ) from None
 
 
 def _arguments(settings: ScheduleSettings) -> dict[str, Any]:

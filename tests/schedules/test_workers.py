@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+import pytest
+
 import dbos_pg as dbos
 from tests.schedules.helpers import advance_to, fired, move_clock_to, utc
 from tests.support import wait_until
@@ -50,6 +52,15 @@ def test_three_workers_fire_each_tick_once_across_both_clock_changes(make_app, d
     assert sorted(ran) == sorted(
         (name, datetime.fromisoformat(tick)) for name in crons for tick in fired(db, name)
     )
+
+
+def test_a_workflow_that_cannot_take_a_tick_is_refused():
+    app = dbos.DBOS("shop")
+    for function in (lambda: None, lambda time: None, lambda time, context, more: None):
+        with pytest.raises(dbos.InvalidArgument, match=r"\(scheduled_time, context\)"):
+            app.schedule("s", dbos.workflow(name="job")(function), "@daily")
+    for function in (lambda *tick: None, lambda time, context, more=1: None):
+        app.schedule("s", dbos.workflow(name="job")(function), "@daily")
 
 
 def test_a_backfilled_run_takes_its_workflows_format(make_app, db):
