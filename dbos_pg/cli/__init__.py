@@ -1,6 +1,8 @@
 """The `dbos-pg` command."""
 
 import sys
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
@@ -18,6 +20,7 @@ cli = typer.Typer(
     help="Durable workflows for Python, with Postgres as the engine.",
     no_args_is_help=True,
     add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
     # Its tracebacks can show local variables, and one of those is the database's URL.
     pretty_exceptions_enable=False,
 )
@@ -31,6 +34,24 @@ cli.add_typer(workflow)
 cli.add_typer(queue)
 cli.add_typer(schedule)
 cli.command(context_settings={"allow_extra_args": True})(ui)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"dbos-pg {metadata.version('dbos-pg')}")
+        raise typer.Exit
+
+
+@cli.callback()
+def _common_options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

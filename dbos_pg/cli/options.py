@@ -59,7 +59,10 @@ class DiscreetCommand(TyperCommand):
 def refuse_extra_arguments(context: typer.Context) -> None:
     """The parser would quote a stray argument, which is most likely a URL with its password."""
     if context.args:
-        raise InvalidArgument("too many arguments. A database's URL goes after --database-url.")
+        raise InvalidArgument(
+            "too many arguments. Put quotes around a value that has spaces. "
+            "A database's URL goes after --database-url."
+        )
 
 
 def refuse_misplaced_url(command_line: list[str]) -> None:

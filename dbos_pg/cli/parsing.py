@@ -49,7 +49,8 @@ def parse_time(text: str) -> datetime:
         # A bare number could as well be a year or a Unix time.
         if re.search("[a-z]", words) and (ago := _duration(words.removesuffix("ago"))) is not None:
             return now - ago
-        return datetime.fromisoformat(re.sub(r"\s*UTC$", "Z", words.upper())).astimezone()
+        padded = re.sub(r"(?<=[ t])(?=\d:)", "0", words)
+        return datetime.fromisoformat(re.sub(r"\s*UTC$", "Z", padded.upper())).astimezone()
     except (ValueError, OverflowError):
         raise BadParameter(
             f"{text!r} is not a time, such as '2h ago', yesterday or '2026-01-31 09:00'"

@@ -10,6 +10,8 @@ language sql strict as $$
             case lower(given.word)
                 when 'parked' then 'max_recovery_attempts_exceeded'
                 when 'canceled' then 'cancelled'
+                when 'failed' then 'error'
+                when 'running' then 'pending'
                 else given.word
             end,
             '{pending,enqueued,delayed,success,error,cancelled,max_recovery_attempts_exceeded}'

@@ -1,4 +1,5 @@
 from datetime import UTC, datetime, timedelta
+from importlib import metadata
 
 import pytest
 from typer import BadParameter
@@ -69,6 +70,12 @@ def test_status_fails_on_a_violated_invariant(run, db):
     assert (ran.status, "violated" in ran.out) == (1, True)
 
 
+def test_version_and_short_help(run):
+    assert run("--version")[:2] == (0, f"dbos-pg {metadata.version('dbos-pg')}\n")
+    assert "Durable workflows" in run("-h").out
+    assert "--status" in run("workflow list -h").out
+
+
 def test_a_time_of_day_is_today_and_local():
     assert parse_time("9:30") == parse_time("today").replace(hour=9, minute=30)
 
@@ -85,7 +92,8 @@ def test_what_is_no_duration(text):
 
 
 @pytest.mark.parametrize(
-    "text", ["2026-01-31T09:00:00Z", "2026-01-31 09:00 UTC", "2026-01-31 10:00+01"]
+    "text",
+    ["2026-01-31T09:00:00Z", "2026-01-31 09:00 UTC", "2026-01-31 9:00Z", "2026-01-31 10:00+01"],
 )
 def test_times(text):
     assert parse_time(text) == datetime(2026, 1, 31, 9, tzinfo=UTC)

@@ -2,6 +2,7 @@ import pytest
 
 import dbos_pg as dbos
 from dbos_pg.cli import inspecting, managing, output
+from tests.support import wait_until
 
 NASTY = "[red]x[/]\x1b[2J\x9b\u202e\nend"
 
@@ -39,6 +40,7 @@ def test_a_workflow_goes_from_enqueue_to_result(run, shop):
 def test_result_tells_unfinished_from_ended(run, shop):
     run("workflow enqueue approval --id a")
     assert run("workflow result a --timeout 10ms")[:2] == (3, "")
+    wait_until(lambda: run("workflow list --ids --status running").out == "a\n")
 
     run("""workflow send a '{"ok": true}' --topic answer""")
     assert run("workflow result a --wait")[:2] == (0, '{"ok": true}\n')
@@ -50,6 +52,7 @@ def test_a_failure_is_shown_and_can_be_run_again(run, shop):
     assert (failed.status, failed.out) == (1, "")
     assert "ValueError: declined" in failed.err
     assert "Traceback" in run("workflow show p").out
+    assert run("workflow list --ids --status failed").out == "p\n"
 
     for command, outcome in [("retry p", "retried"), ("rewind p --from-step 0", "rewound")]:
         assert run(f"workflow {command} --json").json[0]["outcome"] == outcome
@@ -115,6 +118,7 @@ def test_mistakes_are_named(run, empty_database_url):
         ("workflow list --status done", 1, "status"),
         ("workflow list --since soon", 2, "not a time"),
         ("workflow enqueue pay --delay 3x", 2, "not a duration"),
+        ("schedule create daily report 0 9 * * *", 1, "quotes"),
         ("workflow show \udcff", 1, "UTF-8"),
         ("workflow list postgresql://me:hunter2@/shop", 1, "--database-url"),
         (f"status --database-url '{empty_database_url}'", 1, "dbos-pg migrate"),
