@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -33,10 +34,12 @@ def dev(
     ] = None,
 ) -> None:
     """Start a local Postgres with the schema installed, and run COMMAND or wait."""
-    is_new = not directory.exists()
-    with DevServer(directory, port=port) as server:
-        if is_new:
-            (directory / ".gitignore").write_text("*\n")
+    server = DevServer(directory, port=port)
+    # A directory that exists may be the user's own. The server reports one that cannot be made.
+    with suppress(OSError):
+        directory.mkdir(parents=True)
+        (directory / ".gitignore").write_text("*\n")
+    with server:
         with connect(server.url()) as connection:
             install(connection)
         if command:

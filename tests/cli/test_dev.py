@@ -5,6 +5,7 @@ import sys
 import psycopg
 import pytest
 
+from dbos_pg.devserver import DevServer, DevServerError
 from tests.support import wait_until
 from tests.support.processes import DBOS_PG
 
@@ -75,6 +76,16 @@ def test_an_unknown_command_is_reported(spawn):
 
     assert dev.wait() == 1
     assert dev.log.splitlines()[-1].startswith("error: cannot run no-such-program")
+
+
+def test_a_first_start_that_fails_leaves_its_directory_ignored(run, tmp_path, monkeypatch):
+    def fail(server):
+        raise DevServerError("initdb failed")
+
+    monkeypatch.setattr(DevServer, "_create_cluster", fail)
+
+    assert run("dev --directory", str(tmp_path / "new")).status == 1
+    assert (tmp_path / "new" / ".gitignore").read_text() == "*\n"
 
 
 def test_a_directory_that_cannot_be_made_is_reported(spawn, tmp_path):
