@@ -126,6 +126,44 @@ language sql as $$
     where failed.workflow_uuid = p_id and failed.retry_at > dbos._now_ms();
 $$;
 
+-- A sentence on the topics that hold unread messages, besides the awaited one. Null if none does.
+create or replace function dbos._say_unread_topics(p_id text, p_awaited text)
+returns text
+language plpgsql stable as $$
+declare
+    v_most constant integer := 5;
+    v_topics text[];
+begin
+    -- One look at the index for each topic, however many messages it has.
+    with recursive unread (topic) as (
+        select min(coalesce(message.topic, '__null__topic__'))
+        from dbos.notifications as message
+        where message.destination_uuid = p_id and not message.consumed
+        union all
+        select (
+            select min(coalesce(message.topic, '__null__topic__'))
+            from dbos.notifications as message
+            where message.destination_uuid = p_id and not message.consumed
+                and coalesce(message.topic, '__null__topic__') > unread.topic
+        )
+        from unread
+        where unread.topic is not null
+    )
+    select array(
+        select case unread.topic
+            when '__null__topic__' then 'with no topic'
+            else format('on topic %L', unread.topic)
+        end
+        from unread
+        where unread.topic <> p_awaited
+        limit v_most + 1
+    ) into v_topics;
+
+    return ' It has unread messages ' || nullif(array_to_string(v_topics[:v_most], ', '), '')
+        || case when cardinality(v_topics) > v_most then ', and on more.' else '.' end;
+end;
+$$;
+
 -- One row for each durable call that a suspended workflow waits in.
 create or replace function dbos._explain_waits(p_id text)
 returns table (reason text, detail text, hint text)
@@ -156,7 +194,9 @@ language sql stable as $$
         end || case
             when wait.until_at < dbos._never() then ' until ' || dbos._say_time(wait.until_at)
             else ''
-        end || '.',
+        end || concat(
+            '.', case when wait.kind = 'message' then dbos._say_unread_topics(p_id, wait.key) end
+        ),
         case wait.kind
             when 'sleep' then null
             when 'message' then dbos._call_hint('send_message', p_id, concat(

@@ -167,6 +167,20 @@ def test_waiting_for_message(db, worker, topic):
     assert_helps(worker, why(db, "waiting_for_message"))
 
 
+def test_waiting_for_message_names_a_few_other_topics_with_unread_ones(db, worker):
+    def detail_after(*topics):
+        for topic in topics:
+            call(db, "send_message", ID, "1", topic)
+        return why(db, "waiting_for_message").detail
+
+    suspend(db, take(worker), kind="message", id=ID, key="paid")
+    assert detail_after() == "It waits for a message on topic 'paid'."
+    assert detail_after(None, None).endswith("'paid'. It has unread messages with no topic.")
+    assert "on topic 'Paid'" in detail_after("Paid")
+    crowded = detail_after(*"abcdefg")
+    assert (crowded.count(", "), crowded.endswith("and on more.")) == (5, True)
+
+
 @pytest.mark.parametrize(
     ("reason", "wait"),
     [
