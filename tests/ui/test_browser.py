@@ -44,6 +44,11 @@ def test_a_person_finds_a_workflow_then_cancels_resumes_and_forks_it(app, db, da
         assert find(".heading .id").text == MARKUP
         assert find(".step pre").text == '"<b>bold</b>"'
 
+        size = browser.get_window_size()
+        browser.set_window_size(390, 800)
+        assert find(".finding > div").location["x"] == find(".finding .badge").location["x"]
+        browser.set_window_size(**size)
+
         showing("Cancel…").click()
         showing("Cancel workflow").click()
         showing("Cancelled.")
