@@ -40,6 +40,7 @@ class Client(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
         self._lock = threading.Lock()
 
     def close(self) -> None:
+        """Close its connections. Later calls raise NotLaunched. Safe to repeat."""
         with self._lock:
             self._is_closed = True
             engine, self._open_engine = self._open_engine, None

@@ -26,6 +26,8 @@ UNFINISHED = ("PENDING", "ENQUEUED", "DELAYED")
 
 
 class WorkflowHandle(Generic[R]):
+    """Refers to one workflow by its `workflow_id`. Dropping it leaves the workflow running."""
+
     def __init__(
         self,
         gateway: Gateway,

@@ -18,11 +18,14 @@ class Serializer(Protocol):
     """Turns values into text and back. `name` is stored with each payload that it writes."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The format's tag, by which a reader finds the serializer for a stored payload."""
 
-    def serialize(self, value: Any, /) -> str: ...
+    def serialize(self, value: Any, /) -> str:
+        """The value as text, with no NUL character and of at most 64 MiB."""
 
-    def deserialize(self, text: str, /) -> Any: ...
+    def deserialize(self, text: str, /) -> Any:
+        """The value that `serialize` made this text from."""
 
 
 class SerializerFormat(Format):

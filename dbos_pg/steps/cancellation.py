@@ -12,6 +12,7 @@ class CancellationToken:
 
     @property
     def cancelled(self) -> bool:
+        """True once it has fired."""
         return self._abandoned.is_settled
 
     def wait(self, timeout: Duration | None = None) -> bool:

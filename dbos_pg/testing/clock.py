@@ -24,6 +24,7 @@ class Clock:
         self._connection = connection
 
     def now(self) -> datetime:
+        """The engine's time, in UTC, with every move so far."""
         return datetime.fromtimestamp(self._read()[0] / 1000, UTC)
 
     def advance(self, duration: Duration, *, timeout: Duration = 10) -> None:

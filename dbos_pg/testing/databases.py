@@ -13,6 +13,8 @@ from dbos_pg.devserver import DevServer
 
 
 class Databases:
+    """Makes throwaway databases that have the schema. `open_databases` gives one."""
+
     def __init__(self, server_url: str, template: str) -> None:
         self._server_url, self._template = server_url, template
 
