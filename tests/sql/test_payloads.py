@@ -69,9 +69,9 @@ def test_no_time_breaks_a_view(db):
         values ('a', 0, %s, %s)""",
         [least, most],
     )
-    for view in ("workflows", "steps"):
+    for view, shown in (("workflows", "infinity"), ("steps", None)):
         found = rows(db, f"select completed_at::text, duration from dbos.{view}")
-        assert found == [("infinity", None)]
+        assert found == [(shown, None)]
 
 
 def test_the_steps_view_shows_real_times(db, worker):
