@@ -25,7 +25,7 @@ with app:
         lambda: produce(LIMIT + 1),
         lambda: produce(over),
         lambda: app.send("w", over),
-        lambda: app.create_schedule("s", produce, "0 0 1 1 *", context=over),
+        lambda: app.create_schedule("s", "produce", "0 0 1 1 *", context=over),
         # Small in memory, and 64 GiB as text.
         lambda: app.send("w", [over[: LIMIT // 2]] * 2048),
     ]:
