@@ -131,9 +131,11 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
     ) -> None:
         """Declare a schedule, whose workflow takes `(scheduled_time, context)`.
 
-        It is stored at launch, or at once after it. Storing it again keeps it paused if it was.
+        It is stored at launch, or at once after it. Only the latest version overwrites it, and
+        that keeps it paused if it was.
         """
-        self._declare("schedule", name, creation(name, workflow, cron, self.name, True, settings))
+        call = creation(name, workflow, cron, self.name, True, settings, self._config.version)
+        self._declare("schedule", name, call)
 
     def launch(
         self, database_url: str | None = None, *, queues: Iterable[str] | None = None

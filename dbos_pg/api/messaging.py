@@ -13,7 +13,7 @@ from dbos_pg.db.calls import Call, to_json
 from dbos_pg.db.watcher import Condition
 from dbos_pg.errors import InvalidArgument
 from dbos_pg.payloads import Format, Hint
-from dbos_pg.steps.acts import numbered, numbered_with_timeout, perform, perform_in_step
+from dbos_pg.steps.acts import numbered, numbered_with_timeout, perform, perform_in_step, receive
 from dbos_pg.steps.attempt import StepAttempt
 from dbos_pg.steps.faces import faces, refuse_in_async_workflow, refuse_in_sync_workflow
 from dbos_pg.steps.records import load_value
@@ -75,7 +75,7 @@ class Messaging(Gateway):
             item = numbered_with_timeout(
                 run, "DBOS.getEvent", "get_event", timeout, subject_id=workflow_id, key=key
             )
-            return mapped(perform(run, item, is_set), lambda r: load_value(run, r, hint, default))
+            return receive(run, item, lambda seen: load_value(run, seen, hint, default), is_set)
 
         def load(rows: list[Any] | None) -> Any:
             return self._formats.get(rows[0][1]).load(rows[0][0], hint) if rows else default

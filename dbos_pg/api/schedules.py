@@ -107,6 +107,7 @@ def creation(
     application: str | None,
     replace: bool,
     settings: ScheduleSettings,
+    version: str | None = None,
 ) -> Call:
     if isinstance(workflow, Workflow):
         _require_tick_parameters(workflow)
@@ -126,6 +127,7 @@ def creation(
         cron=cron,
         application=application,
         replace=replace,
+        version=version,
         **_arguments(settings),
     )
 

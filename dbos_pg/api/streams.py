@@ -9,9 +9,9 @@ from dbos_pg.core.arguments import require_count, require_string
 from dbos_pg.core.operations import Operation, drive, mapped
 from dbos_pg.db.calls import Call
 from dbos_pg.db.watcher import Condition
-from dbos_pg.errors import StepBuiltElsewhere
+from dbos_pg.errors import SerializationError, StepBuiltElsewhere
 from dbos_pg.payloads import Hint
-from dbos_pg.steps.acts import numbered, perform
+from dbos_pg.steps.acts import numbered, receive
 from dbos_pg.steps.faces import AsyncCall, refuse_in_async_workflow, refuse_in_sync_workflow
 from dbos_pg.worker.history import Recorded
 from dbos_pg.worker.run import Run
@@ -71,7 +71,19 @@ class StreamReader:
             return self._next_of_page(conditions)
         item = numbered(run, "DBOS.readStream", "read_stream", subject_id=self._workflow_id)
         item |= {"key": self._key, "offset": self._offset}
-        return mapped(perform(run, item, *conditions), self._load_record)
+        return self._next_in_workflow(
+            self._offset, receive(run, item, self._load_record, *conditions)
+        )
+
+    def _next_in_workflow(
+        self, offset: int, reading: Operation[StreamValue | None]
+    ) -> Operation[StreamValue | None]:
+        try:
+            return (yield from reading)
+        except SerializationError:
+            # A replay gets only the error, and must go on from the same offset.
+            self._offset = offset + 1
+            raise
 
     def _next_of_page(self, conditions: list[Condition]) -> Operation[StreamValue | None]:
         if not self._page:

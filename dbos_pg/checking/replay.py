@@ -7,7 +7,7 @@ from typing import NamedTuple, NoReturn, TypeVar
 from dbos_pg.core.operations import Operation, drive, drive_async
 from dbos_pg.core.threads import start_thread
 from dbos_pg.errors import UnknownSerialization
-from dbos_pg.worker.activity import SETTLING_TURNS, Activity
+from dbos_pg.worker.activity import Activity
 from dbos_pg.worker.body import run_body
 from dbos_pg.worker.definition import Definition
 from dbos_pg.worker.history import History
@@ -113,10 +113,7 @@ class _Frontier(NamedTuple):
 
     async def perform_async(self) -> None:
         # Calls beside this one may have records, and the body may get further on those.
-        before = None
-        while before != (before := (self.run.next_step_id, len(self.run.history))):
-            for _ in range(SETTLING_TURNS):
-                await asyncio.sleep(0)
+        await self.run.activity.until_replay_rests()
         self.run.end(None)
 
 

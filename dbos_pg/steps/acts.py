@@ -1,18 +1,20 @@
 """Durable calls that the engine carries out itself, together with their checkpoints."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from dbos_pg.core.arguments import Duration, to_ms
 from dbos_pg.core.operations import Operation
 from dbos_pg.db.watcher import Condition
-from dbos_pg.errors import DBOSError, InvalidArgument
+from dbos_pg.errors import DBOSError, InvalidArgument, SerializationError
 from dbos_pg.steps.attempt import StepAttempt
-from dbos_pg.steps.records import raise_if_failed
+from dbos_pg.steps.records import park_as_unreadable, raise_if_failed
 from dbos_pg.worker.activity import Wait
 from dbos_pg.worker.history import Recorded, to_recorded
 from dbos_pg.worker.run import Run
 from dbos_pg.worker.writer import Item
+
+T = TypeVar("T")
 
 
 def numbered(run: Run, name: str, act: str, **fields: Any) -> Item:
@@ -69,14 +71,39 @@ def perform_within_call(
     return raise_if_failed(run, recorded)
 
 
-def record_error(run: Run, step: Item, error: Exception) -> Operation[Recorded]:
+def receive(
+    run: Run, item: Item, load: Callable[[Recorded], T], *conditions: Condition
+) -> Operation[T]:
+    """Like `perform`, for a call that gives what somebody else wrote."""
+    is_replayed = item["step_id"] in run.history
+
+    def perform_and_load() -> Operation[T]:
+        recorded = yield from perform_within_call(run, item, conditions)
+        return (yield from load_received(run, recorded, load, is_replayed))
+
+    return run.activity.durable(perform_and_load())
+
+
+def load_received(
+    run: Run, recorded: Recorded, load: Callable[[Recorded], T], is_replayed: bool
+) -> Operation[T]:
+    """A value that does not fit is recorded as an error, so that no later code reads otherwise."""
+    try:
+        return load(recorded)
+    except SerializationError as error:
+        if is_replayed:
+            park_as_unreadable(run, recorded, error)
+        step = {"step_id": recorded.step_id}
+        raise_if_failed(run, (yield from record_error(run, step, error, "reject")))
+        raise
+
+
+def record_error(
+    run: Run, step: Item, error: Exception, act: str = "record"
+) -> Operation[Recorded]:
     """Record an error as a step's outcome, and give the record that stands."""
     item: Item = {key: step[key] for key in ("step_id", "name", "kind") if key in step}
-    item |= {
-        "act": "record",
-        "error": run.format.dump_error(error),
-        "serialization": run.format.tag,
-    }
+    item |= {"act": act, "error": run.format.dump_error(error), "serialization": run.format.tag}
     _, detail = yield from run.record("perform_steps", item, len(item["error"]))
     return to_recorded(detail)
 

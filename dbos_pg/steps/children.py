@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from dbos_pg.core.arguments import Duration
@@ -10,6 +11,7 @@ from dbos_pg.db.watcher import Condition, check
 from dbos_pg.errors import DatabaseUnavailable, DBOSError, NotLaunched
 from dbos_pg.payloads import Hint
 from dbos_pg.steps.acts import (
+    load_received,
     numbered,
     numbered_with_timeout,
     perform,
@@ -68,6 +70,7 @@ class Awaiting:
             self.item = numbered(run, "DBOS.getResult", "await")
         else:
             self.item = numbered_with_timeout(run, "DBOS.getResult", "await", timeout)
+        self._is_replayed = self.item["step_id"] in run.history
 
     def durable_outcome_of(self, workflow_id: str) -> Operation[Any]:
         return self._run.activity.durable(self.outcome_of(workflow_id))
@@ -79,7 +82,8 @@ class Awaiting:
         if recorded.child_id is None:
             timeout = TimeoutError(f"workflow {workflow_id!r} has not finished yet")
             raise self._run.raising(self.item["step_id"], timeout)
-        return load_value(self._run, recorded, self._hint)
+        load = partial(load_value, self._run, hint=self._hint)
+        return (yield from load_received(self._run, recorded, load, self._is_replayed))
 
 
 def join(run: Run, awaited: Sequence[tuple[str, Hint]]) -> Operation[list[tuple[Any, bool]]]:

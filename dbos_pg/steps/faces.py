@@ -40,7 +40,8 @@ class AsyncCall(Coroutine[Any, Any, T]):
         # A call that took no step id has no record to replay.
         if isinstance(here, Run) and here.next_step_id > self.step_id:
             self.can_race = can_race
-            operation = noting_cancellation(here, [self.step_id, *branch_ids], operation)
+            own_ids = range(self.step_id, here.next_step_id)
+            operation = noting_cancellation(here, own_ids, branch_ids, operation)
         self._coroutine = drive_async(operation)
         self._coroutine.__qualname__ = name  # type: ignore[attr-defined]
 

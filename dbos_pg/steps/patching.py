@@ -9,10 +9,13 @@ from dbos_pg.worker.run import Run
 
 
 def _patch(name: str) -> Operation[bool]:
-    """True where the new code should run: everywhere but in runs that had already passed here."""
+    """True where the new code should run: in all runs but those that had passed this patch."""
     run = current_run("patch")
     marker = _marker(run, name)
-    if not _is_next(run, marker) and run.next_step_id <= run.last_recorded_id:
+    is_old = run.next_step_id <= run.last_recorded_id or name in run.declined_patches
+    if is_old and not _is_next(run, marker):
+        # Half of the old code and half of the new could do a moved step twice, or never.
+        run.declined_patches |= {name}
         return done(False)
     return mapped(perform(run, numbered(run, marker, "record")), lambda recorded: True)
 

@@ -1,6 +1,6 @@
 """Reading a recorded outcome."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 from dbos_pg.errors import SerializationError
 from dbos_pg.payloads import Formats, Hint
@@ -24,10 +24,12 @@ def replay_step(run: Run, recorded: Recorded, hint: Hint) -> Any:
         if recorded.error is None:
             return format.load(recorded.output, hint)
     except SerializationError as error:
-        run.park(
-            f"the result of step {recorded.step_id} ({recorded.name!r}) is unreadable: {error}"
-        )
+        park_as_unreadable(run, recorded, error)
     raise run.raising(recorded.step_id, format.load_error(recorded.error))
+
+
+def park_as_unreadable(run: Run, recorded: Recorded, error: SerializationError) -> NoReturn:
+    run.park(f"the result of step {recorded.step_id} ({recorded.name!r}) is unreadable: {error}")
 
 
 def raise_if_failed(run: Run, recorded: Recorded) -> Recorded:

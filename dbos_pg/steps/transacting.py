@@ -80,7 +80,7 @@ def transact(run: Run, step: Item, begin: str, body: Body, hint: Hint) -> Operat
         call = Call("commit_step", step=to_json(run.signed(item)))
         run.check()
         # The body may have taken a role that is not allowed to checkpoint.
-        yield Execute(connection, "set local role to default")
+        yield Execute(connection, "reset role")
         [(verdict, _)] = yield Decisive(Execute(connection, call.statement, call.parameters))
         if verdict != "done":
             raise _NotOurs

@@ -7,7 +7,7 @@ from dbos_pg.core.operations import Operation, just, mapped
 from dbos_pg.core.promise import Promise
 from dbos_pg.db.watcher import Condition
 from dbos_pg.payloads import Hint
-from dbos_pg.steps.acts import numbered, numbered_with_timeout, perform, wait_ms
+from dbos_pg.steps.acts import numbered, numbered_with_timeout, perform, receive, wait_ms
 from dbos_pg.steps.faces import current_run, faces
 from dbos_pg.steps.records import load_value
 from dbos_pg.worker.context import place
@@ -45,7 +45,7 @@ def _recv(
     hint = Hint.of(type)
     item = numbered_with_timeout(run, "DBOS.recv", "recv", timeout, topic=topic)
     arrival = Condition("message", run.workflow_id, NO_TOPIC if topic is None else topic)
-    return mapped(perform(run, item, arrival), lambda taken: load_value(run, taken, hint, default))
+    return receive(run, item, lambda taken: load_value(run, taken, hint, default), arrival)
 
 
 sleep, sleep_async = faces(_sleep)

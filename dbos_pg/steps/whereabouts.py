@@ -40,13 +40,8 @@ def idempotency_key() -> str:
     if isinstance(here, StepAttempt):
         # After a retry or a patch, another step may have the same id.
         position = f"{here.status.step_id} {here.name!r}"
-        is_compensation = here.status.step_id in here.run.compensations
     else:
         position = f"before {here.run.next_step_id}"
-        is_compensation = here.run.is_compensating()
-    if is_compensation:
-        # After a retry, the same step function may have the same id for another purpose.
-        position = f"compensating {position}"
     return str(uuid.uuid5(_KEY_NAMESPACE, f"{position}:{here.run.workflow_id}"))
 
 

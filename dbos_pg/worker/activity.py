@@ -72,11 +72,6 @@ class Activity:
                 yield from self.pause_if_draining()
             return (yield from operation)
         except asyncio.CancelledError:
-            if self._run.has_ended and self._run.is_async:
-                # Unwinding sooner would have a race or a task group cancel the steps beside it.
-                for attempt in list(self._run.attempts):
-                    if attempt in self._run.attempts:
-                        yield attempt.until_over()
             self._run.check()
             raise
         finally:
@@ -112,6 +107,13 @@ class Activity:
             yield
         finally:
             self._waiting_tasks.discard(task)
+
+    async def until_replay_rests(self) -> None:
+        """Lets the body's other tasks get as far as their records take them."""
+        before = None
+        while before != (before := (self._run.next_step_id, len(self._run.history))):
+            for _ in range(SETTLING_TURNS):
+                await asyncio.sleep(0)
 
     def look_again(self) -> None:
         with self._lock:

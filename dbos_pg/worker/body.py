@@ -1,6 +1,7 @@
 """Running a workflow's body, from its stored input to its encoded outcome."""
 
 import asyncio
+import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ from dbos_pg.core.operations import Operation
 from dbos_pg.errors import UnknownSerialization
 from dbos_pg.worker.context import place
 from dbos_pg.worker.history import counts_from_one
-from dbos_pg.worker.run import Run
+from dbos_pg.worker.run import Run, RunEnded
 
 
 class Invoke(NamedTuple):
@@ -46,6 +47,8 @@ def run_body(run: Run, serialization: str | None, input: str | None) -> Operatio
     except BaseException as error:
         run.leave_body()
         run.crash(error)
+        if isinstance(error, RunEnded):
+            _close_generators(error)
         if isinstance(error, GeneratorExit) or _is_interrupt(run, error):
             raise
     finally:
@@ -58,15 +61,33 @@ def _run_to_outcome(run: Run, input: str | None) -> Operation[None]:
     definition = run.definition
     try:
         definition.returns.resolve()
-        args, kwargs = run.format.load_input(input, definition.arguments)
+        args, kwargs = _load_input(run, input)
         value = yield Invoke(definition.function, args, kwargs)
         output, _ = run.format.round_trip(value, definition.returns)
     except Exception as error:
+        # An error may have passed through other coroutines, which this would close.
+        if not run.is_async:
+            _close_generators(error)
         run.leave_body()
         run.fail(error)
     else:
         run.leave_body()
         run.succeed(output)
+
+
+def _load_input(run: Run, input: str | None) -> tuple[Any, Any]:
+    try:
+        return run.format.load_input(input, run.definition.arguments)
+    except Exception as error:
+        # It was readable when the recorded steps ran, and failing would leave them half done.
+        if run.last_recorded_id >= 0:
+            run.park(f"its input is unreadable: {error}")
+        raise
+
+
+def _close_generators(error: BaseException) -> None:
+    """Left to the cycle collector, their `finally` blocks would call steps in any workflow."""
+    traceback.clear_frames(error.__traceback__)
 
 
 def _is_interrupt(run: Run, error: BaseException) -> bool:

@@ -18,6 +18,11 @@ class Recorded(NamedTuple):
     # Set if the step has no outcome yet, only this many failed attempts.
     failures: int | None = None
 
+    @property
+    def has_failed(self) -> bool:
+        """A wait for a result that timed out has failed too."""
+        return self.error is not None or (self.name == "DBOS.getResult" and self.child_id is None)
+
 
 class History(dict[int, Recorded]):
     """Records by step id, with the ids of the calls that the body cancelled."""

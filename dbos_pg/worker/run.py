@@ -45,6 +45,7 @@ class Run:
     # Set by whoever runs the body.
     format: Format
     trace: "RunTrace | None" = None
+    declined_patches: frozenset[str] = frozenset()
 
     def __init__(
         self,
@@ -60,8 +61,6 @@ class Run:
         self.next_step_id = 0
         self.last_recorded_id = max((-1, *history, *history.cancelled))
         self._blame: Blame | None = None
-        # The calls that were made while a step's error was being handled.
-        self.compensations: set[int] = set()
         self.has_ended = False
         self.attempts: set[Attempt] = set()
         self.deadline: Timer | None = None
@@ -118,8 +117,8 @@ class Run:
         """Number a call, and park the workflow if the record has another call there."""
         self.check_builder(name)
         step_id = self.next_step_id
-        if self._blame is not None and self.is_compensating():
-            self.compensations.add(step_id)
+        if self._blame is not None and (handled := sys.exception()) is not None:
+            self._blame.hear(handled, step_id)
         self.next_step_id += 1
         recorded = self.history.get(step_id)
         if recorded is not None and (recorded.name, recorded.kind or kind) != (name, kind):
@@ -178,13 +177,8 @@ class Run:
         if task is self.task or getattr(task, "_callbacks", True):
             self._blame.note(error, step_id, self.next_step_id)
         else:
-            self._blame.note_unheard(error, step_id)
+            self._blame.note_unheard(error, step_id, self.next_step_id)
         return error
-
-    def is_compensating(self) -> bool:
-        """True in an `except` or `finally` block that a step's error has led to."""
-        handled = sys.exception()
-        return handled is not None and bool(self._blamed_for(handled))
 
     def succeed(self, output: str) -> None:
         self.end(self.own("finish_workflows", {"output": output}, len(output)))

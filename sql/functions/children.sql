@@ -26,7 +26,10 @@ begin
             and (
                 p_id = any(p_parent.aftermath_child_ids)
                 or workflow.arrival < p_parent.arrival
-                and workflow.parent_workflow_id is not distinct from p_parent.workflow_uuid
+                and (
+                    workflow.is_debounced
+                    or workflow.parent_workflow_id is not distinct from p_parent.workflow_uuid
+                )
             )
             and (
                 p_child.is_debounced

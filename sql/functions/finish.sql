@@ -23,7 +23,7 @@ begin
         from rows from (
             jsonb_to_recordset(items) as (
                 workflow_id text, token text, output text, error text, failed_step_id integer,
-                aftermath_step_id integer
+                aftermath_step_id integer, handled_step_ids integer[]
             )
         ) with ordinality as outcome
     ),
@@ -36,17 +36,19 @@ begin
     ),
     recorded as (
         insert into dbos.workflow_output (
-            workflow_uuid, output, error, failed_step_id, aftermath_step_id, retention_timestamp
+            workflow_uuid, output, error, failed_step_id, aftermath_step_id, handled_step_ids,
+            retention_timestamp
         )
         select
             accepted.workflow_id, accepted.output, accepted.error, accepted.failed_step_id,
-            accepted.aftermath_step_id, v_now
+            accepted.aftermath_step_id, accepted.handled_step_ids, v_now
         from accepted
         on conflict (workflow_uuid) do update
         set output = excluded.output,
             error = excluded.error,
             failed_step_id = excluded.failed_step_id,
             aftermath_step_id = excluded.aftermath_step_id,
+            handled_step_ids = excluded.handled_step_ids,
             retention_timestamp = excluded.retention_timestamp
     )
     select

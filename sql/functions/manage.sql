@@ -211,7 +211,11 @@ begin
         recovery_attempts = 0,
         owner_xid = null,
         workflow_deadline_epoch_ms = null,
-        deduplication_id = null,
+        deduplication_id = case
+            when dbos._is_active(workflow.status) and not workflow.is_debounced
+                and workflow.queue_name = p_row.queue_name and p_row.queue_partition_key is null
+            then workflow.deduplication_id
+        end,
         started_at_epoch_ms = null,
         completed_at = null,
         wake_at = null,

@@ -52,6 +52,21 @@ begin
 end;
 $$;
 
+-- Puts the item's error in place of a received value that the workflow could not read.
+create or replace function dbos._reject_value(p_id text, p_step_id integer, p_item jsonb)
+returns json
+language plpgsql as $$
+begin
+    update dbos.operation_outputs as step
+    set output = null,
+        error = dbos._required('error', p_item ->> 'error'),
+        serialization = coalesce(p_item ->> 'serialization', 'portable_json')
+    where step.workflow_uuid = p_id and step.function_id = p_step_id;
+
+    return dbos._recorded_step(p_id, p_step_id);
+end;
+$$;
+
 -- A write from inside a step has a `writer`, and takes no checkpoint of its own.
 create or replace function dbos._record_unless_in_step(p_item jsonb)
 returns json
@@ -127,6 +142,8 @@ begin
         return dbos._cancel_calls(p_item);
     elsif p_item ->> 'act' = 'uncancel' then
         return dbos._uncancel_call(v_id, v_step_id);
+    elsif p_item ->> 'act' = 'reject' then
+        return dbos._reject_value(v_id, v_step_id, p_item);
     end if;
 
     v_recorded := dbos._recorded_step(v_id, v_step_id);

@@ -24,12 +24,15 @@ $$;
 
 -- The step whose error ended a workflow, and the first that was called after that error. Where
 -- the worker named none, the last step counts if it failed.
-create or replace function dbos._failure_of(p_id text, out step_id integer, out aftermath integer)
+create or replace function dbos._failure_of(
+    p_id text, out step_id integer, out aftermath integer, out handled integer[]
+)
 language plpgsql stable as $$
 declare
     v_last record;
 begin
-    select stored.failed_step_id, stored.aftermath_step_id into step_id, aftermath
+    select stored.failed_step_id, stored.aftermath_step_id, stored.handled_step_ids
+    into step_id, aftermath, handled
     from dbos.workflow_output as stored
     where stored.workflow_uuid = p_id;
 
@@ -65,7 +68,7 @@ begin
     from dbos.operation_outputs as step
     where step.workflow_uuid = p_id
         and step.function_id >= v_failure.step_id and step.function_id < v_failure.aftermath
-        and dbos._has_failed(step);
+        and dbos._has_failed(step) and step.function_id <> all(coalesce(v_failure.handled, '{}'));
 
     select coalesce(
         (
@@ -102,7 +105,11 @@ begin
     where cancelled.workflow_uuid = p_id and cancelled.next_function_id = v_failure.aftermath;
 
     update dbos.notifications as sent set consumed = false, consumed_by_function_id = null
-    where sent.destination_uuid = p_id and sent.consumed_by_function_id >= v_failure.aftermath;
+    where sent.destination_uuid = p_id
+        and (
+            sent.consumed_by_function_id >= v_failure.aftermath
+            or sent.consumed_by_function_id = any(v_failed_steps)
+        );
 
     return array(
         select workflow.workflow_uuid from dbos.workflow_status as workflow

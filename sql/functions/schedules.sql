@@ -105,7 +105,8 @@ create or replace function dbos.create_schedule(
     class_name text default null,
     config_name text default null,
     application text default null,
-    replace boolean default false
+    replace boolean default false,
+    version text default null
 )
 returns void
 language plpgsql as $$
@@ -141,6 +142,9 @@ begin
             format('name %L is a schedule of application %L', name, v_owner),
             'Schedule names are unique across applications.'
         );
+    elsif found and version <> dbos._latest_version(application) then
+        -- Ticks go to the latest version, which may not serve what an older one declares.
+        return;
     end if;
     v_new.application_name := coalesce(application, v_owner);
     perform dbos._store_schedule(v_new);

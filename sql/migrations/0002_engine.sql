@@ -61,6 +61,10 @@ create index workflow_status_owned_idx
 on dbos.workflow_status (owner_xid collate "C")
 where status = 'PENDING' and owner_xid is not null;
 
+create index workflow_status_parked_deadline_idx
+on dbos.workflow_status (workflow_deadline_epoch_ms)
+where status = 'MAX_RECOVERY_ATTEMPTS_EXCEEDED' and workflow_deadline_epoch_ms is not null;
+
 alter table dbos.operation_outputs
 add column kind text,
 add column attempts integer;

@@ -31,11 +31,14 @@ create index rate_slots_expiry_idx on dbos.rate_slots (expires_at);
 
 alter table dbos.workflow_output
 add column failed_step_id integer,
-add column aftermath_step_id integer;
+add column aftermath_step_id integer,
+add column handled_step_ids integer[];
 
 comment on column dbos.workflow_output.failed_step_id is 'The step whose error ended the workflow.';
 comment on column dbos.workflow_output.aftermath_step_id is
 'The first step that was called after the body had been given that error.';
+comment on column dbos.workflow_output.handled_step_ids is
+'Steps between those two whose errors the body had got past, and which a retry therefore keeps.';
 
 alter table dbos.workflow_status add column aftermath_child_ids text[];
 comment on column dbos.workflow_status.aftermath_child_ids is

@@ -135,8 +135,53 @@ def test_a_replay_stops_the_body_where_its_group_stopped_it(app, db, shop, crash
     assert shop.log == ["begun", "void", "begun"]
 
 
-@pytest.mark.parametrize("beside", ["a race", "a group"])
-def test_cancelling_the_workflow_lets_a_plain_step_run_to_its_end(app, gate, beside):
+def test_a_replayed_failure_waits_until_the_body_is_where_it_was(app, shop, crash_once):
+    @dbos.step
+    async def look_up():
+        pass
+
+    @dbos.step
+    async def refund():
+        shop.log.append(dbos.step_id())
+        crash_once()
+
+    @app.workflow
+    async def order():
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(shop.reserve())
+                await asyncio.gather(look_up(), look_up())
+                await shop.charge()
+        except* ValueError:
+            await refund()
+
+    app.launch()
+    order.start().result(30)
+    assert shop.log == ["charge", 4, 4]
+
+
+def test_cancelling_the_workflow_ends_a_race_and_its_steps(app, gate):
+    log = []
+
+    @dbos.step
+    async def poll():
+        try:
+            await gate.enter_async()
+        finally:
+            log.append("stopped")
+
+    @app.workflow
+    async def pay():
+        await dbos.select_step(poll(), dbos.recv_async(timeout=None))
+
+    app.launch()
+    handle = pay.start()
+    gate.wait_for_arrivals()
+    handle.cancel()
+    wait_until(lambda: log == ["stopped"])
+
+
+def test_cancelling_the_workflow_lets_a_step_of_a_group_run_to_its_end(app, gate):
     log = []
 
     @dbos.step
@@ -147,8 +192,6 @@ def test_cancelling_the_workflow_lets_a_plain_step_run_to_its_end(app, gate, bes
     @app.workflow
     async def pay():
         try:
-            if beside == "a race":
-                await dbos.select_step(transfer(), dbos.recv_async(timeout=None))
             async with asyncio.TaskGroup() as group:
                 group.create_task(transfer())
                 await dbos.recv_async(timeout=None)

@@ -98,3 +98,30 @@ def test_rolling_back_redirects_new_work_and_started_work_is_moved_by_hand(db):
     assert sorted(ids(old.claim())) == ["named", "unpinned"]
     assert new.release(running) == "done"
     assert ids(old.claim()) == ["running"]
+
+
+def test_a_run_that_was_past_a_patch_takes_the_old_branch_wherever_it_asks(make_app, db):
+    charges = []
+    charge = dbos.step(name="charge")(lambda: charges.append("charged"))
+    old, new = make_app(), make_app()
+
+    @old.workflow(name="order")
+    def charge_first():
+        charge()
+        dbos.recv(timeout=None)
+
+    @new.workflow(name="order")
+    def charge_last():
+        if not dbos.patch("charge last"):
+            charge()
+        dbos.recv(timeout=None)
+        if dbos.patch("charge last"):
+            charge()
+
+    with old:
+        charge_first.options(workflow_id="w").start()
+        wait_until_suspended(db, "w")
+    with new:
+        new.send("w", "shipped")
+        new.retrieve_workflow("w").result(30)
+    assert charges == ["charged"]

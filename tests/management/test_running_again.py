@@ -104,23 +104,35 @@ def test_a_step_after_a_retry_does_not_get_the_key_of_a_compensation(app, servic
     assert service.keys["pay out"] != service.keys["refund"]
 
 
-def test_one_step_function_has_other_keys_where_it_compensates(app, service, retried):
+def test_a_step_in_a_finally_block_keeps_its_key_across_a_retry(app, service, retried):
     @app.workflow
     def order():
         try:
-            service.step("charge")
-        except ValueError:
-            service.step("refund")
-            raise
-        service.step("pay out")
+            service.step("ship")
+        finally:
+            service.step("fee")
 
-    service.broken = {"charge"}
-    app.launch()
-    wait_for_status(order.options(workflow_id="w").start(), "ERROR")
-    app.retry_workflow("w")
-    retried(order, "charge")
-    first, second = service.keys["refund"]
-    assert first == second != service.keys["pay out"][0]
+    retried(order, "ship")
+    first, second = service.keys["fee"]
+    assert first == second
+
+
+def test_retry_keeps_a_failure_that_the_body_had_got_past(app, service, retried):
+    @dbos.step
+    async def request(what):
+        return service.request(what)
+
+    @app.workflow
+    async def order():
+        receipt = asyncio.create_task(request("receipt"))
+        try:
+            await request("first card")
+        except ValueError:
+            await request("second card")
+        await receipt
+
+    retried(order, "receipt", "first card")
+    assert service.counts == {"receipt": 2, "first card": 1, "second card": 1}
 
 
 def test_retry_keeps_what_the_body_did_before_it_heard_of_the_error(app, service, retried):
@@ -238,6 +250,17 @@ def test_a_deleted_parents_id_joins_its_old_child_only_for_the_same_start(app, s
         assert order.options(workflow_id="w")(what) == what
         app.delete_workflow("w")
     assert service.counts == {"tea": 1, "coffee": 1}
+
+
+def test_a_deleted_parents_id_does_not_join_what_it_had_debounced(app, child):
+    @app.workflow
+    def order(what):
+        return child.debounce("o", 0).start(what).result()
+
+    app.launch()
+    for what in ("tea", "coffee"):
+        assert order.options(workflow_id="w")(what) == what
+        app.delete_workflow("w", children=True)
 
 
 def test_a_child_after_a_retry_is_not_taken_for_a_compensation(app, service, child, retried):

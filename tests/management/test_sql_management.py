@@ -336,3 +336,10 @@ def test_a_retention_rule_for_an_unknown_application_warns(db, worker):
     for application in ("shop", "Shop", None):
         call(db, "set_retention", "10 years", application)
     assert warnings == ["no application named 'Shop' has launched here"]
+
+
+def test_resuming_a_workflow_that_holds_a_deduplication_id_does_not_free_it(db, worker):
+    worker.take("first", deduplication_id="invoice")
+    call(db, "resume_workflow", "first")
+    with refused(db, "first", "23505"):
+        enqueue(db, "second", deduplication_id="invoice")

@@ -100,3 +100,16 @@ def test_a_workflows_calls_on_schedules_are_not_repeated_by_a_replay(app, db, cr
         assert replayed == ([schedule], run_id)
         assert (schedule.status, app.retrieve_workflow(run_id).result()) == ("PAUSED", 7)
     assert len(recorded_steps(db, handle)) == 8
+
+
+def test_only_the_latest_version_overwrites_a_declared_schedule(make_app):
+    def launch(version, cron):
+        app = make_app(version=version)
+        app.workflow(name="bill")(lambda scheduled_time, context: None)
+        app.schedule("billing", "bill", cron)
+        with app:
+            return app.list_schedules()[0].cron
+
+    assert launch("v1", "0 1 1 1 *") == "0 1 1 1 *"
+    assert launch("v2", "0 2 1 1 *") == "0 2 1 1 *"
+    assert launch("v1", "0 1 1 1 *") == "0 2 1 1 *"

@@ -2,7 +2,19 @@ from datetime import timedelta
 
 import pytest
 
-from tests.sql.engine import age_lease, call, enqueue, ids, insert, result, rows, stored, value
+from tests.sql.engine import (
+    age_lease,
+    call,
+    enqueue,
+    ids,
+    insert,
+    item,
+    result,
+    rows,
+    stored,
+    value,
+    verdicts,
+)
 from tests.support.clock import set_clock_offset
 
 HOUR = 3_600_000
@@ -100,3 +112,12 @@ def test_a_budget_that_overflows_gives_the_largest_deadline(db, worker):
     for workflow_id in ("direct", "queued"):
         assert stored(db, workflow_id).workflow_deadline_epoch_ms == LARGEST
     assert rows(db, "select deadline::text from dbos.workflows") == [("infinity",)] * 2
+
+
+def test_a_parked_workflow_is_cancelled_at_its_deadline(db, worker):
+    run = worker.take("parked", timeout="1 hour")
+    verdicts(db, "release_workflows", item(run, cause="parked", reason="its code is broken"))
+    assert value(db, "sweep_deadlines", "shop") == 0
+    set_clock_offset(db, timedelta(hours=1))
+    assert value(db, "sweep_deadlines", "shop") == 1
+    assert stored(db, "parked").status == "CANCELLED"

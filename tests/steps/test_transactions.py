@@ -177,17 +177,24 @@ def test_a_body_that_always_loses_its_connection_is_parked_and_logged(
     assert ledger() == []
 
 
-def test_a_body_may_take_a_role_that_knows_nothing_of_the_engine(run, transaction, ledger, db):
+@pytest.mark.parametrize("scope", ["local", "session"])
+def test_a_role_that_a_body_takes_ends_with_the_body(run, transaction, ledger, db, scope):
     tenant = f"tenant_{uuid.uuid4().hex}"
     db.execute(f"create role {tenant}; grant insert on ledger to {tenant}")
 
     @transaction
     def book(connection):
         db.execute(f"grant {tenant} to {connection.info.user}")
-        yield connection.execute(f"set local role {tenant}")
+        yield connection.execute(f"set {scope} role {tenant}")
         yield connection.execute(INSERT, ["a"])
 
+    @transaction
+    def book_as_the_app(connection):
+        yield connection.execute("select * from ledger")
+
     run(book).result()
+    for _ in range(12):
+        run(book_as_the_app).result()
     assert ledger() == ["a"]
 
 

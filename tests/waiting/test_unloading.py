@@ -4,6 +4,7 @@ import asyncio
 from datetime import timedelta
 
 import psycopg
+import pytest
 
 import dbos_pg as dbos
 from tests.support import wait_until
@@ -76,3 +77,31 @@ def test_a_transaction_waits_out_a_full_disk(app):
 
     with app:
         assert persistent() == "written"
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize(("fails", "releases"), [(False, []), (True, ["w"])])
+def test_a_generator_is_closed_in_the_run_that_made_it(app, fails, releases):
+    closed_in, released = [], []
+
+    def instalments():
+        try:
+            yield from (1, 2)
+        finally:
+            try:
+                dbos.run_step("release", lambda: released.append(dbos.workflow_id()))
+            finally:
+                closed_in.append(dbos.workflow_id())
+
+    @app.workflow
+    def pay():
+        remaining = instalments()
+        for _ in remaining:
+            if fails:
+                dbos.run_step("charge", lambda: 1 / 0)
+            dbos.sleep(3600)
+
+    app.launch()
+    pay.options(workflow_id="w").start()
+    wait_until(lambda: closed_in)
+    assert (closed_in, released) == (["w"], releases)
