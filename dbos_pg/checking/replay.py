@@ -114,6 +114,10 @@ class _Frontier(NamedTuple):
     async def perform_async(self) -> None:
         # Calls beside this one may have records, and the body may get further on those.
         await self.run.activity.until_replay_rests()
+        # A task's recorded error comes only after a rest.
+        before = None
+        while before != (before := self.run.progress):
+            await self.run.activity.until_replay_rests()
         self.run.end(None)
 
 

@@ -32,7 +32,8 @@ def step_id() -> int | None:
 def idempotency_key() -> str:
     """A UUID for an outside service, the same each time that this step of this workflow runs.
 
-    In a workflow's body it stands for the position between two calls. Outside it is fresh.
+    Take it inside the step: in a workflow's body it stands only for the position between two
+    calls, which a retry may reach for another purpose. Outside a workflow it is fresh.
     """
     here = place.get()
     if here is None:

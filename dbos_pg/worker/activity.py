@@ -59,6 +59,7 @@ class Activity:
         self._waiting_tasks: set[asyncio.Task[Any] | None] = set()
         self._linger: Timer | None = None
         self._is_draining = False
+        self._resting: asyncio.Task[None] | None = None
 
     @property
     def replay_cost(self) -> int:
@@ -110,10 +111,10 @@ class Activity:
 
     async def until_replay_rests(self) -> None:
         """Lets the body's other tasks get as far as their records take them."""
-        before = None
-        while before != (before := (self._run.next_step_id, len(self._run.history))):
-            for _ in range(SETTLING_TURNS):
-                await asyncio.sleep(0)
+        # Shared, so that those who wait go on together, and in the order that they came.
+        if self._resting is None or self._resting.done():
+            self._resting = asyncio.create_task(self._rest())
+        await asyncio.shield(self._resting)
 
     def look_again(self) -> None:
         with self._lock:
@@ -137,6 +138,12 @@ class Activity:
         with self._lock:
             if self._is_idle():
                 self.unload()
+
+    async def _rest(self) -> None:
+        before = None
+        while before != (before := self._run.progress):
+            for _ in range(SETTLING_TURNS):
+                await asyncio.sleep(0)
 
     def _count_call(self, change: int) -> None:
         with self._lock:

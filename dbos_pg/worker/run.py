@@ -77,6 +77,11 @@ class Run:
     def run(self) -> "Run":
         return self
 
+    @property
+    def progress(self) -> tuple[int, int]:
+        """Changes when the body makes a call, or is given a recorded outcome."""
+        return self.next_step_id, len(self.history)
+
     @cached_property
     def activity(self) -> Activity:
         """Only made here for a call that comes after `discard_activity`."""

@@ -8,8 +8,8 @@ language sql immutable as $$
         or (p_step.function_name = 'DBOS.getResult' and p_step.child_workflow_id is null);
 $$;
 
--- True of the record, after a failed wait for a result, of when that wait was to give up.
-create or replace function dbos._is_timer_of_result(p_step dbos.operation_outputs)
+-- True of the record, after a wait that failed, of when that wait was to give up.
+create or replace function dbos._is_timer_of_failure(p_step dbos.operation_outputs)
 returns boolean
 language plpgsql stable as $$
 begin
@@ -17,7 +17,8 @@ begin
         select from dbos.operation_outputs as step
         where step.workflow_uuid = p_step.workflow_uuid
             and step.function_id = p_step.function_id - 1
-            and step.function_name = 'DBOS.getResult' and dbos._has_failed(step)
+            and step.function_name in ('DBOS.getResult', 'DBOS.recv', 'DBOS.getEvent')
+            and dbos._has_failed(step)
     );
 end;
 $$;
@@ -39,7 +40,7 @@ begin
     if step_id is null then
         select step.function_id, dbos._has_failed(step) as has_failed into v_last
         from dbos.operation_outputs as step
-        where step.workflow_uuid = p_id and not dbos._is_timer_of_result(step)
+        where step.workflow_uuid = p_id and not dbos._is_timer_of_failure(step)
         order by step.function_id desc
         limit 1;
         aftermath := coalesce(v_last.function_id + 1, 0);
@@ -85,7 +86,7 @@ begin
         select step.function_id from dbos.operation_outputs as step
         where step.workflow_uuid = p_id and step.function_name = 'DBOS.sleep'
             and (
-                step.function_id - 1 = any(v_failed_steps) and dbos._is_timer_of_result(step)
+                step.function_id - 1 = any(v_failed_steps) and dbos._is_timer_of_failure(step)
                 or step.completed_at_epoch_ms > v_failed_at
             )
     );

@@ -160,6 +160,37 @@ def test_a_replayed_failure_waits_until_the_body_is_where_it_was(app, shop, cras
     assert shop.log == ["charge", 4, 4]
 
 
+def test_a_cancelled_call_does_not_reorder_earlier_failures(app, shop, crash_once):
+    seen = []
+
+    async def fail(error, after):
+        await wait_until_async(lambda: len(seen) >= after)
+        raise error
+
+    async def fail_as_a_group():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(shop.charge())
+            group.create_task(shop.reserve())
+
+    @app.workflow
+    async def order():
+        declined = asyncio.create_task(dbos.run_step_async("pay", fail, ValueError(), 0))
+        voided = asyncio.create_task(shop.void())
+        mail = asyncio.create_task(dbos.run_step_async("mail", fail, KeyError(), 1))
+        try:
+            await asyncio.gather(declined, voided, mail)
+        except (ValueError, KeyError) as error:
+            seen.append(type(error))
+        await asyncio.gather(mail, return_exceptions=True)
+        with pytest.raises(ExceptionGroup):
+            await fail_as_a_group()
+        crash_once()
+
+    app.launch()
+    order.start().result(30)
+    assert seen == [ValueError, ValueError]
+
+
 def test_cancelling_the_workflow_ends_a_race_and_its_steps(app, gate):
     log = []
 

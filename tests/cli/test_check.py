@@ -207,3 +207,27 @@ def test_a_stuck_body_and_an_unknown_format_are_reported(check, run, db):
     found = check(serving(lambda: released.wait()), "--timeout 0.5s")
     released.set()
     assert found == {"stuck": "too_slow", "pickled": "unknown_serialization"}
+
+
+def test_it_sees_past_task_groups_that_failed(make_app, check, leave_waiting):
+    def build(last_step):
+        app = make_app()
+
+        async def fail_as_a_group():
+            async with asyncio.TaskGroup() as group:
+                group.create_task(dbos.run_step_async("hang", asyncio.Event().wait))
+                group.create_task(dbos.run_step_async("fail", lambda: 1 / 0))
+
+        @app.workflow(name="order")
+        async def order(number):
+            for _ in range(3):
+                with pytest.raises(ExceptionGroup):
+                    await fail_as_a_group()
+            await dbos.run_step_async(last_step, lambda: None)
+            await dbos.sleep_async(3600)
+
+        return app
+
+    leave_waiting(build("refund"))
+    assert check(build("refund")) == {}
+    assert check(build("renamed")) == {"o": "diverged"}

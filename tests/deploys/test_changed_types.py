@@ -26,7 +26,7 @@ class ReceiptWithCurrency(Receipt):
 def deploy(make_app):
     """Gives a launched app whose `order` reads a receipt as `kind`, and then waits to ship."""
 
-    def deploy(source, kind, gives_up=False):
+    def deploy(source, kind, gives_up=None):
         app = make_app()
 
         @app.workflow
@@ -50,9 +50,11 @@ def deploy(make_app):
                 reads[source]()
                 outcome = "paid"
             except dbos.SerializationError:
-                if gives_up:
+                if gives_up == "at once":
                     raise
                 outcome = "refunded"
+            if gives_up and outcome == "refunded":
+                raise ValueError("no receipt")
             dbos.recv("ship", timeout=None)
             return outcome
 
@@ -87,8 +89,9 @@ def test_what_did_not_fit_when_it_came_is_an_error_on_every_replay(deploy, db, s
 
 
 @pytest.mark.parametrize("source", SOURCES)
-def test_a_retry_reads_again_what_did_not_fit(deploy, source):
-    with deploy(source, ReceiptWithCurrency, gives_up=True) as app:
+@pytest.mark.parametrize("gives_up", ["at once", "afterwards"])
+def test_a_retry_reads_again_what_did_not_fit(deploy, source, gives_up):
+    with deploy(source, ReceiptWithCurrency, gives_up) as app:
         wait_for_status(app.retrieve_workflow("w"), "ERROR")
     with deploy(source, Receipt) as app:
         app.retry_workflow("w")
