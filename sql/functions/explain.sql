@@ -126,6 +126,15 @@ language sql as $$
     where failed.workflow_uuid = p_id and failed.retry_at > dbos._now_ms();
 $$;
 
+create or replace function dbos._say_topic(p_topic text)
+returns text
+language sql stable as $$
+    select case p_topic
+        when '__null__topic__' then 'with no topic'
+        else format('on topic %L', p_topic)
+    end;
+$$;
+
 -- A sentence on the topics that hold unread messages, besides the awaited one. Null if none does.
 create or replace function dbos._say_unread_topics(p_id text, p_awaited text)
 returns text
@@ -150,10 +159,7 @@ begin
         where unread.topic is not null
     )
     select array(
-        select case unread.topic
-            when '__null__topic__' then 'with no topic'
-            else format('on topic %L', unread.topic)
-        end
+        select dbos._say_topic(unread.topic)
         from unread
         where unread.topic <> p_awaited
         limit v_most + 1
@@ -176,10 +182,7 @@ language sql stable as $$
         end,
         case wait.kind
             when 'sleep' then 'It sleeps'
-            when 'message' then 'It waits for a message ' || case wait.key
-                when '__null__topic__' then 'with no topic'
-                else format('on topic %L', wait.key)
-            end
+            when 'message' then 'It waits for a message ' || dbos._say_topic(wait.key)
             when 'event' then
                 format('It waits for event %L of workflow %L', wait.key, wait.subject_id)
             when 'stream' then format(
