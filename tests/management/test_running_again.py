@@ -13,7 +13,7 @@ from dbos_pg.worker.blame import REMEMBERED_FAILURES
 from tests.sql.engine import contents
 from tests.support import wait_until
 from tests.support.clock import set_clock_offset
-from tests.workflows.helpers import column, wait_for_status, wait_until_async
+from tests.workflows.helpers import as_async, column, wait_for_status, wait_until_async
 
 
 class Service:
@@ -22,6 +22,7 @@ class Service:
     def __init__(self):
         self.keys, self.broken = defaultdict(list), set()
         self.step = dbos.step(name="request")(lambda what: self.request(what))
+        self.step_async = dbos.step(name="request")(as_async(self.request))
 
     def request(self, what):
         self.keys[what].append(dbos.idempotency_key())
@@ -118,17 +119,13 @@ def test_a_step_in_a_finally_block_keeps_its_key_across_a_retry(app, service, re
 
 
 def test_retry_keeps_a_failure_that_the_body_had_got_past(app, service, retried):
-    @dbos.step
-    async def request(what):
-        return service.request(what)
-
     @app.workflow
     async def order():
-        receipt = asyncio.create_task(request("receipt"))
+        receipt = asyncio.create_task(service.step_async("receipt"))
         try:
-            await request("first card")
+            await service.step_async("first card")
         except ValueError:
-            await request("second card")
+            await service.step_async("second card")
         await receipt
 
     retried(order, "receipt", "first card")
@@ -137,24 +134,20 @@ def test_retry_keeps_a_failure_that_the_body_had_got_past(app, service, retried)
 
 def test_retry_keeps_what_the_body_did_before_it_heard_of_the_error(app, service, retried):
     @dbos.step
-    async def request(what):
-        return service.request(what)
-
-    @dbos.step
     async def outlast_the_receipt():
         await wait_until_async(lambda: app.list_workflow_steps("w"))
 
     @app.workflow
     async def order():
-        receipt = asyncio.create_task(request("receipt"))
+        receipt = asyncio.create_task(service.step_async("receipt"))
         await outlast_the_receipt()
-        await request("charge")
+        await service.step_async("charge")
         try:
             await receipt
         except ValueError:
-            await request("apologise")
+            await service.step_async("apologise")
             raise
-        await request("ship")
+        await service.step_async("ship")
 
     retried(order, "receipt")
     assert service.counts == {"receipt": 2, "charge": 1, "apologise": 1, "ship": 1}
@@ -278,17 +271,13 @@ def test_a_child_after_a_retry_is_not_taken_for_a_compensation(app, service, chi
 
 def test_retry_keeps_a_gather_sibling_that_succeeded(app, service, retried):
     @dbos.step
-    async def request(what):
-        return service.request(what)
-
-    @dbos.step
     async def request_last(what):
         await wait_until_async(lambda: len(app.list_workflow_steps("w")) == 1)
         return service.request(what)
 
     @app.workflow
     async def order():
-        return await asyncio.gather(request_last("charge"), request("reserve"))
+        return await asyncio.gather(request_last("charge"), service.step_async("reserve"))
 
     assert retried(order, "charge") == ["charge", "reserve"]
     assert service.counts == {"charge": 2, "reserve": 1}

@@ -2,19 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.sql.engine import (
-    age_lease,
-    call,
-    enqueue,
-    ids,
-    insert,
-    item,
-    result,
-    rows,
-    stored,
-    value,
-    verdicts,
-)
+from tests.sql.engine import age_lease, call, enqueue, ids, insert, result, rows, stored, value
 from tests.support.clock import set_clock_offset
 
 HOUR = 3_600_000
@@ -115,8 +103,7 @@ def test_a_budget_that_overflows_gives_the_largest_deadline(db, worker):
 
 
 def test_a_parked_workflow_is_cancelled_at_its_deadline(db, worker):
-    run = worker.take("parked", timeout="1 hour")
-    verdicts(db, "release_workflows", item(run, cause="parked", reason="its code is broken"))
+    worker.release(worker.take("parked", timeout="1 hour"), "parked", reason="its code is broken")
     assert value(db, "sweep_deadlines", "shop") == 0
     set_clock_offset(db, timedelta(hours=1))
     assert value(db, "sweep_deadlines", "shop") == 1
