@@ -40,6 +40,8 @@ def test_an_id_of_another_function_is_a_conflict(db, worker):
 
 
 def test_only_the_start_that_creates_a_row_owns_it(db, worker, rival):
+    # Else the rival gives up unless the first commits within 25 ms.
+    db.execute("alter function dbos.start_workflows reset lock_timeout")
     with racing(db, rival.db) as behind:
         first = worker.start("a", claim_id="c", inputs=["first"])
         second = behind(rival.start, "a", inputs=["second"])
