@@ -6,7 +6,7 @@ import pytest
 import dbos_pg as dbos
 from tests.children.helpers import wait_for_suspension
 from tests.support import wait_until
-from tests.workflows.helpers import wait_for_status
+from tests.workflows.helpers import column, wait_for_status
 
 
 @pytest.fixture
@@ -61,6 +61,25 @@ def test_a_suspended_parent_wakes_for_the_first_and_then_for_the_last(app, db, f
         ]
     assert winners == ["p-3", "p-3"]
     assert len(runs) == 3
+
+
+def test_a_join_sleeps_through_all_ends_but_the_last(app, db, relay):
+    runs = []
+
+    @app.workflow
+    def parent():
+        runs.append(1)
+        return dbos.join_workflows(relay.start_many([()] * 3))
+
+    query = "select subject_id from dbos.waits where workflow_uuid = 'p' order by 1"
+    with app:
+        handle = parent.options(workflow_id="p").start()
+        for left in (["p-0", "p-1", "p-2"], ["p-1", "p-2"], ["p-2"]):
+            wait_until(lambda left=left: column(db, query) == left)
+            assert len(runs) == 1
+            app.send(left[0], left[0])
+        assert handle.result(30) == ["p-0", "p-1", "p-2"]
+    assert len(runs) == 2
 
 
 def test_a_parent_of_many_is_not_replayed_for_each(app, echo):

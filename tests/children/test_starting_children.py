@@ -43,6 +43,27 @@ def test_a_replay_finds_its_children_and_their_outcomes(app, db, flavour, via, c
     assert step_names(db, "p") == dict(enumerate(["price", "DBOS.getResult"] * 3))
 
 
+def test_a_childs_result_is_recorded_under_the_childs_tag(make_app, db, crash_once):
+    app = make_app(serializer=["portable_json", "py_pickle"])
+    seen = []
+
+    @app.workflow(serialization="py_pickle")
+    def child():
+        return {1, 2}
+
+    @app.workflow
+    def parent():
+        seen.append(child())
+        crash_once()
+
+    with app:
+        parent.start().result(30)
+
+    assert seen == [{1, 2}] * 2
+    query = "select serialization from dbos.steps where name = 'DBOS.getResult'"
+    assert column(db, query) == ["py_pickle"]
+
+
 def test_a_chain_of_children_outgrows_the_id_limit(app):
     @app.workflow
     def chain(left):
@@ -124,6 +145,22 @@ def test_only_the_body_and_its_own_app_make_checkpoints(app, make_app, db, echo,
 
     assert step_names(db, "p") == {0: "echo", 1: "look"}
     assert children_of(db, "p") == ["p-0"]
+
+
+def test_another_apps_workflow_cannot_be_a_child(app, make_app, db):
+    other = make_app("other")
+
+    @other.workflow
+    def foreign():
+        pass
+
+    @app.workflow
+    def parent():
+        foreign.start()
+
+    with app, other, pytest.raises(dbos.WrongInstance, match="foreign"):
+        parent.start().result(30)
+    assert count_workflows(db) == 1
 
 
 def test_a_held_deduplication_id_is_refused_or_joined_alike_on_replay(app, db, echo, crash_once):

@@ -141,6 +141,26 @@ def test_each_workflow_keeps_its_format_and_replays_what_it_first_saw(make_app, 
     assert pickle.loads(b64decode(stored)) == {"args": (Fraction(1, 3),), "kwargs": {"by": 2}}
 
 
+def test_events_and_streams_take_their_workflows_format_unless_one_is_named(make_app, db):
+    app = make_app(serializer=["py_pickle", Reversed()])
+
+    @app.workflow(serialization="reversed")
+    def publish():
+        for write in (dbos.set_event, dbos.write_stream):
+            write("inherited", [1, 2])
+            write("named", [1, 2], serialization="portable_json")
+
+    with app:
+        publish()
+
+    for table in ("workflow_events", "streams"):
+        query = f"select key, value, serialization from dbos.{table} order by key"
+        assert db.execute(query).fetchall() == [
+            ("inherited", "]2 ,1[", "reversed"),
+            ("named", "[1,2]", "portable_json"),
+        ]
+
+
 def test_nothing_is_unpickled_without_opting_in(app, database_url, tmp_path):
     class MakesDirectory:
         def __reduce__(self):

@@ -115,6 +115,40 @@ def test_starts_that_race_shutdown_are_stopped_and_none_is_lost(
     assert len(ledger.entries(event="charge")) == len(orders.distinct("workflow_id"))
 
 
+def test_a_start_that_commits_during_shutdown_is_left_to_others(app, db, connect):
+    ran = []
+
+    @app.workflow
+    def checkout():
+        ran.append(1)
+
+    def is_claiming():
+        return any("dispatcher" in thread.name for thread in threading.enumerate())
+
+    # Else the start is blocked for only 25 ms at a time, which a poll can miss.
+    db.execute("alter function dbos.start_workflows reset lock_timeout")
+    app.launch()
+    order = checkout.options(workflow_id="order")
+    holder = connect(autocommit=False)
+    order.options(connection=holder).start()
+    blocked = "select pid from pg_stat_activity where %s = any(pg_blocking_pids(pid))"
+    with ThreadPoolExecutor() as threads:
+        try:
+            start = threads.submit(order.start)
+            wait_until(lambda: db.execute(blocked, [holder.info.backend_pid]).fetchall())
+            assert is_claiming()
+            shutdown = threads.submit(app.shutdown)
+            wait_until(lambda: not is_claiming())
+        finally:
+            holder.rollback()
+    start.result()
+    shutdown.result()
+
+    assert ran == []
+    query = "select status, executor_id from dbos.workflows"
+    assert db.execute(query).fetchall() == [("PENDING", None)]
+
+
 def test_a_caller_waiting_at_shutdown_is_told_rather_than_left_hanging(ledger, app):
     workflows = declare_workflows(app, ledger, "a")
     ledger.hold("a", "charge")

@@ -114,6 +114,17 @@ def test_a_backfill_fires_past_ticks_between_its_ends_once_it_can(db, worker):
     assert (listed(db, "skips").error, listed(db, "skips").is_backfilling) == (None, False)
 
 
+def test_a_backfill_does_not_fire_a_tick_again(db, worker):
+    fire_at(db, f"{DAY} 01:30")
+    assert hours_fired(db, "skips") == [1]
+
+    call(db, "backfill_schedule", "skips", "2029-12-31 23:30Z", f"{DAY} 01:30Z")
+    fire_at(db, f"{DAY} 01:31")
+    runs = rows(db, "select workflow_uuid from dbos.workflow_status where schedule_name = 'skips'")
+    assert len(runs) == 2
+    assert hours_fired(db, "skips") == [0, 1]
+
+
 def test_automatic_backfill_goes_on_from_where_an_official_worker_stopped(db, worker):
     # As a row is that was there before dbos_pg was installed.
     db.execute(

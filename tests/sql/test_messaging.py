@@ -1,7 +1,10 @@
+from datetime import timedelta
+
 import pytest
 
 from tests.sql.engine import call, enqueue, racing, refused, rows, value
 from tests.sql.test_suspension import act
+from tests.support.clock import set_clock_offset
 
 
 def test_messages_are_taken_once_each_in_the_order_sent(db, worker):
@@ -26,6 +29,16 @@ def test_messages_are_taken_once_each_in_the_order_sent(db, worker):
         call(db, "send_message", "w", None)
     with refused(db, "topic"):
         call(db, "send_message", "w", "1", "t" * 513)
+
+
+def test_the_order_of_messages_follows_neither_their_ids_nor_the_clock(db, worker):
+    run = worker.take("w")
+    for number, message_id in enumerate("cba"):
+        set_clock_offset(db, timedelta(minutes=-number))
+        call(db, "send_message", "w", str(number), message_id=message_id)
+
+    taken = [act(db, run, "recv", step_id, timeout_ms=0).detail["output"] for step_id in (0, 2, 4)]
+    assert taken == ["0", "1", "2"]
 
 
 def test_events_and_streams_are_read_in_sql_and_announced_to_official_readers(db, worker, other):

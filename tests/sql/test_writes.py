@@ -133,3 +133,17 @@ def test_failed_attempts_and_their_back_off_outlive_the_run(db, worker, rival):
     rival.release(replay)
     assert [(s["output"], s["failures"]) for s in worker.claim()[0].history] == [("1", None)]
     assert rows(db, "select attempts from dbos.steps") == [(3,)]
+
+
+def test_a_stale_owner_neither_acts_nor_starts_children_nor_suspends(db, worker, rival):
+    stale = worker.take("a")
+    worker.release(stale)
+    rival.claim()
+    before = contents(db)
+    for function, fields in {
+        "perform_steps": {"act": "set_event", "name": "set", "key": "stage", "value": "1"},
+        "start_children": {"request": {"workflow_name": "job", "inputs": ["{}"]}},
+        "suspend_workflows": {"waits": [{"step_id": 0, "kind": "sleep"}]},
+    }.items():
+        assert verdicts(db, function, item(stale, step_id=0, **fields)) == ["fenced"]
+    assert contents(db) == before
