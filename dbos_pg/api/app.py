@@ -68,7 +68,8 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
     or cut-off worker keeps its workflows for `lease`. Shutdown gives running steps
     `shutdown_timeout` to be recorded. `serializer` opts into formats besides portable JSON; of a
     list, the first is the default. `pool_mode` says what a proxy at `database_url` does with
-    sessions, and `direct_url` goes around it, for the lease and for notifications.
+    sessions, and `direct_url` goes around it, for the lease and for notifications. `strict` refuses
+    what would otherwise only be warned of, such as a stored field that its type lacks.
     """
 
     def __init__(
@@ -88,6 +89,7 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
         shutdown_timeout: Duration = 30,
         pool_mode: PoolMode | None = None,
         direct_url: str | None = None,
+        strict: bool = False,
     ) -> None:
         require_text(name=name, database_url=database_url, version=version, executor_id=executor_id)
         require_text(direct_url=direct_url)
@@ -103,6 +105,7 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
             max_tasks=require_count("max_tasks", max_tasks),
             pool_size=require_count("pool_size", pool_size),
             lease=to_seconds("lease", lease),
+            is_strict=strict,
         )
         self._database_url, self._migrate = database_url, migrate
         self._pool_mode, self._direct_url = pool_mode, direct_url

@@ -12,7 +12,7 @@ from dbos_pg.worker.worker import Worker
 
 
 class OfflineHost:
-    only_replays = True
+    only_replays = is_strict = True
     callers_loop = None
 
     def __init__(self, app: DBOS) -> None:

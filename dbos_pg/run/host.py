@@ -44,6 +44,8 @@ class Host(Protocol):
     callers_loop: asyncio.AbstractEventLoop | None
     # True if a run must end where its history does.
     only_replays: bool
+    # True if what is doubtful is refused, and not just warned of.
+    is_strict: bool
 
     @property
     def writer(self) -> WriteSender: ...

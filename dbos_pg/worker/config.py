@@ -13,6 +13,7 @@ class Config:
     max_tasks: int
     pool_size: int
     lease: float
+    is_strict: bool
 
     @property
     def patience(self) -> float:

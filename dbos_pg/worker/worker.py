@@ -43,7 +43,7 @@ class Worker:
         formats: Formats,
         callers_loop: asyncio.AbstractEventLoop | None,
     ) -> None:
-        self.config, self.definitions = config, definitions
+        self.config, self.definitions, self.is_strict = config, definitions, config.is_strict
         self.engine, self.formats, self.callers_loop = engine, formats, callers_loop
         self.is_stopping = False
         self.owned_runs = OwnedRuns()
