@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 
 import psycopg
@@ -68,7 +68,10 @@ def transaction(
 def transaction(function: Callable[Concatenate[Any, P], R], /) -> StepFunction[P, R]: ...
 @overload
 def transaction(
-    *, name: str | None = None, isolation_level: str | psycopg.IsolationLevel = "read committed"
+    *,
+    name: str | None = None,
+    isolation_level: str | psycopg.IsolationLevel = "read committed",
+    former_names: Iterable[str] = (),
 ) -> _Decorator: ...
 def transaction(
     function: Callable[..., Any] | None = None,
@@ -76,11 +79,13 @@ def transaction(
     *,
     name: str | None = None,
     isolation_level: str | psycopg.IsolationLevel = "read committed",
+    former_names: Iterable[str] = (),
 ) -> Any:
     """Make a function a step whose writes and checkpoint commit together, or not at all.
 
     Its first parameter, after any `self` or `cls`, is a psycopg connection, which callers do not
-    pass. After a serialisation failure or a deadlock it runs again.
+    pass. After a serialisation failure or a deadlock it runs again. `former_names` is as for
+    `step`.
     """
     level = str(getattr(isolation_level, "name", isolation_level))
     level = " ".join(level.lower().replace("_", " ").replace("-", " ").split())
@@ -90,7 +95,7 @@ def transaction(
         )
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        declared = declare(name, function, ONCE)
+        declared = declare(name, function, ONCE, former_names=former_names)
         signature = inspect.signature(function)
         parameters = list(signature.parameters.values())
         position = 1 if parameters and parameters[0].name in ("self", "cls") else 0
@@ -153,7 +158,7 @@ def _prepare(
     declared: Step, level: str, position: int, run: Run, args: Any, kwargs: Any
 ) -> tuple[DurableCall, Operation[Recorded], StepResult]:
     declared.returns.resolve()
-    call = run.number(declared.name, "transaction")
+    call = run.number(declared.name, "transaction", former_names=declared.former_names)
     asked = Asked(call, run.site(), Invoke(declared.function, args, kwargs))
     result = StepResult(run, call, declared.returns)
     body = _body(declared, level, position, args, kwargs)

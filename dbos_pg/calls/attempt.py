@@ -15,7 +15,8 @@ from dbos_pg.run.context import place
 from dbos_pg.run.fingerprints import Site
 from dbos_pg.run.invoke import Invoke
 from dbos_pg.run.numbering import DurableCall
-from dbos_pg.run.run import Run, RunEnded
+from dbos_pg.run.ownership import RunEnded
+from dbos_pg.run.run import Run
 
 
 class StepStatus(NamedTuple):

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from dbos_pg.calls.attempt import StepAttempt
 from dbos_pg.calls.records import park_as_unreadable, raise_if_failed
+from dbos_pg.calls.subjects import require_same_subject
 from dbos_pg.core.arguments import Duration, to_ms
 from dbos_pg.core.operations import Operation
 from dbos_pg.db.watcher import Condition
@@ -39,11 +40,13 @@ class Act:
     ) -> Operation[Recorded]:
         """Give the call's record, making it first if need be, or raise the error that it holds."""
         run, call = self.run, self.call
+        require_same_subject(run, call, conditions)
         recorded = yield from run.outcome(call, self._carry_out(conditions, size, may_wait))
         return raise_if_failed(run, call, recorded)
 
     def receive(self, load: Callable[[Recorded], T], *conditions: Condition) -> Operation[T]:
         """Like `perform`, for a call that gives what somebody else wrote."""
+        require_same_subject(self.run, self.call, conditions)
         received = Received(self.run, self.call, load)
 
         def carry_out() -> Operation[Recorded]:
@@ -92,7 +95,11 @@ class Received:
         try:
             return self._loaded.pop() if self._loaded else self._load(recorded)
         except SerializationError as error:
-            park_as_unreadable(self._run, recorded, error)
+            if self._run.has_passed_here:
+                park_as_unreadable(self._run, recorded, error)
+            # No run went on from it, so the one that took it may have died before it could say so.
+            rejected = {"step_id": recorded.step_id, **_as_error(self._run, error)}
+            self._run.replay_again(rejected=rejected, reason=str(error))
 
 
 def wait_ms(argument: str, duration: Duration) -> int:

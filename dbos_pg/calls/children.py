@@ -7,6 +7,7 @@ from typing import Any
 
 from dbos_pg.calls.builtin import Act, Received, record_error
 from dbos_pg.calls.records import load_value, raise_if_failed
+from dbos_pg.calls.subjects import require_same_workflow
 from dbos_pg.core.arguments import Duration
 from dbos_pg.core.operations import Operation, done, mapped
 from dbos_pg.db.watcher import Condition
@@ -103,6 +104,7 @@ def join(run: Run, awaited: Sequence[tuple[str, Hint]]) -> Operation[list[tuple[
     def outcomes(last: Recorded) -> list[tuple[Any, bool]]:
         records, found = {**call.parts, last.step_id: last}, []
         for step_id, result in results.items():
+            require_same_workflow(run, records[step_id], children[step_id])
             try:
                 found.append((result.value_of(records[step_id]), False))
             except Exception as error:

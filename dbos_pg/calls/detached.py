@@ -10,7 +10,7 @@ from dbos_pg.core.operations import Effect
 from dbos_pg.core.promise import Promise
 from dbos_pg.core.threads import fulfil, start_thread
 from dbos_pg.errors import StepTimeout
-from dbos_pg.run.run import RunEnded
+from dbos_pg.run.ownership import RunEnded
 
 
 class Detached:

@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
 
 from dbos_pg.calls.attempt import Asked, InThread, StepAttempt, StepStatus
@@ -16,7 +16,7 @@ from dbos_pg.calls.twins import (
     refuse_in_sync_workflow,
     warn_if_in_stray_thread,
 )
-from dbos_pg.core.arguments import Duration, require_count, require_text, to_seconds
+from dbos_pg.core.arguments import Duration, require_count, require_text, to_seconds, to_strings
 from dbos_pg.core.function_like import Handler, looks_async
 from dbos_pg.core.operations import Operation, done, drive, just, mapped
 from dbos_pg.core.promise import Promise
@@ -41,6 +41,7 @@ class Step(NamedTuple):
     is_async: bool
     returns: Hint
     policy: Policy
+    former_names: Sequence[str]
 
 
 @overload
@@ -56,6 +57,7 @@ def step(
     should_retry: Callable[[Exception], bool] | None = None,
     timeout: Duration | None = None,
     preemptible: bool = False,
+    former_names: Iterable[str] = (),
 ) -> Callable[[Callable[P, R]], StepFunction[P, R]]: ...
 def step(
     function: Callable[..., Any] | None = None,
@@ -69,12 +71,14 @@ def step(
     should_retry: Callable[[Exception], bool] | None = None,
     timeout: Duration | None = None,
     preemptible: bool = False,
+    former_names: Iterable[str] = (),
 ) -> Any:
     """Make a function a step: in a workflow its outcome is recorded, and it never runs again.
 
     After a failure it is tried again `retry_interval` later, then `backoff` times as long, up to
     `max_retry_interval` (an hour, unless `retry_interval` is longer). `timeout` bounds each
-    attempt. A `preemptible` step is abandoned when its workflow is cancelled.
+    attempt. A `preemptible` step is abandoned when its workflow is cancelled. A renamed step
+    lists its `former_names`, oldest first, so that records under them still replay.
     """
     first_pause = to_seconds("retry_interval", retry_interval)
     policy = Policy(
@@ -90,7 +94,7 @@ def step(
     )
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        declared = declare(name, function, policy)
+        declared = declare(name, function, policy, former_names=former_names)
         call = _async_call(declared) if declared.is_async else _blocking_call(declared)
         start = functools.partial(_start, declared)
         return StepFunction(function, call, start, is_async=declared.is_async)
@@ -127,10 +131,21 @@ def run_step_async(
 
 
 def declare(
-    name: str | None, function: Callable[..., Any], policy: Policy, type: Any = None
+    name: str | None,
+    function: Callable[..., Any],
+    policy: Policy,
+    type: Any = None,
+    former_names: Iterable[str] = (),
 ) -> Step:
     require_text(name=name)
-    name = name_of(function, name)
+    name = _checked_name(name_of(function, name))
+    former = [_checked_name(each) for each in to_strings("former_names", former_names)]
+    is_async = is_async_function(function)
+    returns = Hint.returned_by(function) if type is None else Hint.of(type)
+    return Step(name, function, is_async, returns, policy, former)
+
+
+def _checked_name(name: str) -> str:
     if not name.strip():
         raise InvalidArgument("a step's name must not be empty or blank")
     if len(name.encode()) > 512:
@@ -139,9 +154,7 @@ def declare(
         raise InvalidArgument(
             f"the step name {name!r} is reserved, as are all that start with DBOS."
         )
-    is_async = is_async_function(function)
-    returns = Hint.returned_by(function) if type is None else Hint.of(type)
-    return Step(name, function, is_async, returns, policy)
+    return name
 
 
 def _blocking_call(declared: Step) -> Handler:
@@ -186,7 +199,7 @@ def _prepare(
     run: Run, declared: Step, args: Any, kwargs: Any
 ) -> tuple[DurableCall, Operation[Recorded], StepResult]:
     declared.returns.resolve()
-    call = run.number(declared.name, "step")
+    call = run.number(declared.name, "step", former_names=declared.former_names)
     result = StepResult(run, call, declared.returns)
     if call.recorded is not None:
         return call, done(call.recorded), result

@@ -11,9 +11,8 @@ from dbos_pg.core.promise import Promise
 from dbos_pg.db.watcher import Condition
 from dbos_pg.payloads import Hint
 from dbos_pg.run.context import place
+from dbos_pg.run.history import NO_TOPIC
 from dbos_pg.run.run import Run
-
-NO_TOPIC = "__null__topic__"
 
 
 def _sleep(duration: Duration) -> Operation[None]:

@@ -64,10 +64,6 @@ def _fault_of(run: Run) -> Fault | None:
         return Fault(
             "diverged" if item["cause"] == "diverged" else "unreadable_step", item["reason"]
         )
-    if run.numbering.uncalled:
-        step, ending = run.numbering.first_uncalled(), f"raises {error}" if run.error else "returns"
-        detail = f"step {step.step_id} was recorded as {step.name!r}, but the body {ending}"
-        return Fault("diverged", detail)
     # With no history there was nothing to replay, and refusing an input is a body's right.
     if run.error and "aftermath_step_id" not in item and run.numbering.last_known_id >= 0:
         return Fault("raises", f"after its recorded steps, the body raises {error}")

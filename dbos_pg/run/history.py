@@ -7,6 +7,13 @@ from dbos_pg.db.calls import Call
 # Histories of format 1 have no positions. A worker is never given a later format than it reads.
 LOG_FORMAT = 2
 SLEEP = "DBOS.sleep"
+NO_TOPIC = "__null__topic__"
+_WAITING_CALLS = {
+    "message": ("DBOS.recv",),
+    "event": ("DBOS.getEvent",),
+    "stream": ("DBOS.readStream",),
+    "outcome": ("DBOS.getResult", "DBOS.selectWorkflow"),
+}
 
 
 class Recorded(NamedTuple):
@@ -60,6 +67,20 @@ class Frontier(NamedTuple):
     completed_at: int
 
 
+class Waited(NamedTuple):
+    """What a call was waiting for when its workflow was last suspended."""
+
+    step_id: int
+    kind: str
+    id: str
+    key: str | None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The calls that wait for its kind."""
+        return _WAITING_CALLS.get(self.kind, ())
+
+
 class History:
     def __init__(self, given: dict[str, Any]) -> None:
         """Ignores keys and columns that a newer schema adds."""
@@ -89,10 +110,13 @@ class History:
         self.marks = sorted(Mark._make(map(m.get, Mark._fields)) for m in marks) if marks else []
         self.restarts = [each for each in self.marks if each.kind == "restart"]
         self.frontier = Frontier._make(map(frontier.get, Frontier._fields)) if frontier else None
+        waits = (Waited._make(row[: len(Waited._fields)]) for row in given.get("waits") or ())
+        self.waits = {each.step_id: each for each in waits if each.names}
 
     @property
     def is_empty(self) -> bool:
-        return not (self.records or self.failing or self.cancelled or self.marks or self.frontier)
+        has_calls = self.records or self.failing or self.cancelled or self.waits
+        return not (has_calls or self.marks or self.frontier)
 
     @property
     def counts_from_one(self) -> bool:

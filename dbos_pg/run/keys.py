@@ -8,7 +8,7 @@ fingerprint of its call. That call takes it along, and a new one gets a variant 
 import logging
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
@@ -36,20 +36,29 @@ class Keys:
     def __init__(self, workflow_id: str, notes: list[dict[str, Any]]) -> None:
         self._workflow_id = workflow_id
         self._given: dict[Place, str] = {}
-        self._taken: set[str] = set()
+        self._notes = [_read(each) for each in notes]
+        self._taken = {each.origin for each in self._notes if not each.is_forgotten}
+        self._index({})
+
+    def _index(self, new_labels: dict[str, str]) -> None:
         self._at: dict[Place, list[Issued]] = defaultdict(list)
         # By label and line, and then by data.
         self._from: dict[tuple[str, str], dict[str, list[Issued]]] = defaultdict(dict)
-        for each in map(_read, notes):
+        self._new_labels = new_labels
+        for note in self._notes:
+            task, number, label = note.place
+            each = note._replace(place=(task, number, new_labels.get(label, label)))
             self._at[each.place].append(each)
             self._from[each.place[2], each.call.line].setdefault(each.call.data, []).append(each)
-            if not each.is_forgotten:
-                self._taken.add(each.origin)
 
-    def issue(self, place: Place, identify: Callable[[], Fingerprint]) -> tuple[str, Item | None]:
+    def issue(
+        self, place: Place, identify: Callable[[], Fingerprint], former_names: Sequence[str] = ()
+    ) -> tuple[str, Item | None]:
         """Gives the key and, the first time, a note of it."""
         if (key := self._given.get(place)) is not None:
             return key, None
+        if any(self._new_labels.get(each) != place[2] for each in former_names):
+            self._index(self._new_labels | dict.fromkeys(former_names, place[2]))
         call, earlier = identify(), self._at.get(place, [])
         same = self._same_call(place, call, earlier)
         if same is not None and same.place == place:
@@ -57,7 +66,9 @@ class Keys:
         else:
             # Variant 0 is the key that a place has in format 1.
             variant = max((each.variant + 1 for each in earlier), default=int(same is not None))
-        origin = _origin_of(place, variant) if same is None else same.origin
+        # A run that was cut off before the rename may have used a key, and left no note of it.
+        unrenamed = (*place[:2], former_names[-1]) if former_names else place
+        origin = _origin_of(unrenamed, variant) if same is None else same.origin
         if same is None and any(self._is_doubtful(each, call) for each in earlier):
             logger.warning(
                 "workflow %r has been retried or rewound, and %s now has other values than it "

@@ -5,7 +5,7 @@ but a replay looks records up by the call, so no task can get another's result b
 """
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -32,6 +32,7 @@ class DurableCall:
     race: "Race | None" = None
     # If so, it is recorded even if cancelled, and no other call starts until then.
     goes_first = False
+    former_names: Sequence[str] = ()
 
     def __init__(self, step_id: int, name: str, kind: str, lane: Lane, number: int) -> None:
         self.step_id, self.name, self.kind = step_id, name, kind
@@ -66,10 +67,14 @@ class Numbering:
         for step_id, name, kind, task, number in outstanding:
             call = Recorded(step_id, name, kind, task=task, call_number=number)
             self._known.setdefault(step_id, call)
-        self._ids = {_identity(each): step_id for step_id, each in self._known.items()}
-        self.last_known_id = max((-1, *self._known, *history.cancelled))
         # No new call may start until the body has made these again.
         self.uncalled = self._known.keys() - history.failing.keys()
+        # Workers of format 1 left no frontier, so a wait may be all that is known of its call.
+        self._only_waited = history.waits.keys() - self._known if history.format == 1 else set()
+        for step_id in self._only_waited:
+            self._known[step_id] = Recorded(step_id, history.waits[step_id].names[0], "builtin")
+        self._ids = {_identity(each): step_id for step_id, each in self._known.items()}
+        self.last_known_id = max((-1, *self._known, *history.cancelled))
         # Records that hold no outcome for the body to hear.
         self.disregarded: set[int] = set()
 
@@ -84,14 +89,20 @@ class Numbering:
     def first_uncalled(self) -> Recorded:
         return self._known[min(self.uncalled)]
 
-    def take(self, lane: Lane, name: str, kind: str, count: int, has_timer: bool) -> DurableCall:
+    def first_missed(self) -> Recorded | None:
+        """The first call that an earlier run is known to have made, and that this one has not."""
+        return self._known[min(self._known)] if self._known else None
+
+    def take(
+        self, lane: Lane, name: str, kind: str, count: int, has_timer: bool, former: Sequence[str]
+    ) -> DurableCall:
         """A wait with a timer takes a second id, at which the time to give up is recorded."""
         number, width = lane.calls, count + has_timer
         lane.calls += width
         step_id = self._find(lane.path, number, width) if self._ids else self.next_step_id
         self.next_step_id = max(self.next_step_id, step_id + width)
         call = DurableCall(step_id, name, kind, lane, number)
-        call.count = count
+        call.count, call.former_names = count, former
         if self._known:
             self._match(call, has_timer)
         return call
@@ -131,7 +142,10 @@ class Numbering:
         if (known := self._known.get(step_id)) is None:
             return
         is_own = self._ids.pop((call.lane.path, call.number + offset), None) == step_id
-        if not is_own or known.name != name or (known.kind or kind) != kind:
+        is_named = known.name == name or known.name in call.former_names
+        if step_id in self._only_waited:
+            is_named = name in self._history.waits[step_id].names
+        if not is_own or not is_named or (known.kind or kind) != kind:
             raise Diverged(
                 f"step {step_id} was recorded as {known.name!r} ({known.kind or 'step'})"
                 f"{in_task(known.task)}, and is now {name!r} ({kind}){in_task(call.lane.path)}"

@@ -32,6 +32,7 @@ class ReleasedReplay:
         self.last_id = max((-1, *(each.step_id for each in records), *history.cancelled))
         # The record of a sleep is written first, and so does not say that it ended.
         self._outcomes = sorted((_time_of(r), r.step_id) for r in records if r.name != SLEEP)[::-1]
+        self._sleeps = {each.step_id for each in records if each.name == SLEEP}
         self.last_time = self._outcomes[0][0] if self._outcomes else -1
         self._awaited: list[tuple[int, int, Execution]] = []
         self._cancelled: list[Execution] = []
@@ -85,8 +86,9 @@ class ReleasedReplay:
         else:
             self._cancelled = [each for each in self._cancelled if not each.done()]
             has_fired = bool(self._cancelled) and timer.delay_ms <= CANCELLING_MS + 1
+            self._sleeps &= self._numbering.uncalled
             # A sleep may be a poll's, which has to take its time.
-            has_fired |= uncalled_time is not None and not timer.is_sleep
+            has_fired |= (uncalled_time is not None or bool(self._sleeps)) and not timer.is_sleep
         if has_fired:
             self._timers.advance(timer.at_ms)
             self._timers.fire(timer)

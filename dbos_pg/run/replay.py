@@ -9,7 +9,7 @@ from dbos_pg.run.executions import Executions
 from dbos_pg.run.history import SLEEP, Frontier, History, Mark, Recorded
 from dbos_pg.run.log import Log, LogOwner
 from dbos_pg.run.numbering import Diverged, in_task
-from dbos_pg.run.run import Run, logger
+from dbos_pg.run.run import Run
 from dbos_pg.run.scheduler.blocking import Blocked
 from dbos_pg.run.scheduler.scheduler import Scheduler
 from dbos_pg.run.scheduler.tasks import Lane
@@ -21,7 +21,6 @@ LOCK_SECONDS = 0.2
 # Replays that stopped at a lock, by workflow. A module's lock is known as such the second time.
 _stops_at_locks: dict[str, int] = {}
 MOST_STOPS_AT_LOCKS = 3
-_LOST_TIMER = "it was waiting for a timer that the body no longer sets"
 
 
 class ReplayAgain(Exception):
@@ -134,15 +133,12 @@ class Replay:
     def finish(self) -> None:
         run = self._run
         _stops_at_locks.pop(run.workflow_id, None)
-        has_lost_timer = self.frontier is not None and self.frontier.timers > self._timers.count
+        # A poll of something unrecorded looks the same when it ends, so this is not certain.
+        if self.frontier is not None and self.frontier.timers > self._timers.count:
+            run.doubt("it was waiting for a timer that the body no longer sets")
         if run.host.only_replays:
-            if has_lost_timer:
-                run.park(_LOST_TIMER, "diverged")
             run.end(None)
             run.stop_body()
-        # A poll of something unrecorded looks the same when it ends, so this cannot be refused.
-        if has_lost_timer:
-            logger.warning("workflow %r goes on, though %s", run.workflow_id, _LOST_TIMER)
         self._timers.resume_at(self._resumes_at_ms)
 
     def _note_progress(self) -> None:

@@ -1,25 +1,22 @@
-"""One claim of one workflow: one way in (replay) and one way out (`Run.end`).
+"""One claim of one workflow: the body's calls, from its replay to its outcome.
 
 `SyncRun` and `AsyncRun` differ in how a body is given the outcomes of its calls.
 """
 
-import asyncio
 import hashlib
 import logging
 import sys
-import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, NoReturn, Protocol
+from typing import ClassVar, Protocol
 
-from dbos_pg.core.arguments import storable
-from dbos_pg.core.operations import Effect, Operation, just
+from dbos_pg.core.operations import Effect, Operation
 from dbos_pg.core.promise import Promise
-from dbos_pg.core.timers import Timer
 from dbos_pg.db.writes import Answer, Item, Submit, Write
-from dbos_pg.errors import DBOSError, NotLaunched, StepBuiltElsewhere, WorkerUnknown
-from dbos_pg.payloads import Format
+from dbos_pg.errors import StepBuiltElsewhere
+from dbos_pg.payloads import PORTABLE, Format
+from dbos_pg.payloads.refusal import describe
 from dbos_pg.run.definition import Definition
 from dbos_pg.run.failures import Failure, Failures
 from dbos_pg.run.fingerprints import Fingerprint, Site
@@ -27,22 +24,9 @@ from dbos_pg.run.history import Frontier, History, Recorded
 from dbos_pg.run.host import Host
 from dbos_pg.run.keys import Keys
 from dbos_pg.run.numbering import Diverged, DurableCall, Numbering
+from dbos_pg.run.ownership import Ownership
 from dbos_pg.run.scheduler.tasks import Lane
 from dbos_pg.run.suspension import Suspension, Wait
-
-logger = logging.getLogger("dbos_pg")
-
-
-class RunEnded(asyncio.CancelledError):
-    """Stops a body. A CancelledError, so that tasks which it passes through end quietly."""
-
-
-class Attempt(Protocol):
-    """A step's body while it runs."""
-
-    is_preemptible: bool
-
-    def abandon(self) -> None: ...
 
 
 class Trace(Protocol):
@@ -57,36 +41,26 @@ class Trace(Protocol):
     ) -> Effect: ...
 
 
-class Run(ABC):
+class Run(Ownership, ABC):
     is_async: bool
     # Added to the item of a record that belongs to a call, but is not the one that the body hears.
     unheard_record: ClassVar[Item] = {}
     # Set by whoever runs the body.
     format: Format
     trace: Trace | None = None
-    deadline: Timer | None = None
     declined_patches: frozenset[str] = frozenset()
     last_call: DurableCall | None = None
     failures: Failures | None = None
-    has_ended = is_abandoned = False
-    # How it ended.
-    last_write: Write | None = None
-    error: BaseException | None = None
 
     def __init__(
         self, host: Host, definition: Definition, workflow_id: str, token: str, history: History
     ) -> None:
-        self.host, self.definition = host, definition
-        self.workflow_id, self.token = workflow_id, token
+        super().__init__(host, workflow_id, token)
+        self.definition = definition
         self.load(history)
-        self.attempts: set[Attempt] = set()
         # Each gives the result of a step that was started beside the body, and not yet asked for.
         self.started: dict[DurableCall, Callable[[], Operation[object]]] = {}
         self.suspension = Suspension(self, working=int(not self.is_async))
-        self._lock = threading.Lock()
-
-    def __str__(self) -> str:
-        return f"workflow {self.workflow_id!r} (run {self.token})"
 
     @property
     def run(self) -> "Run":
@@ -142,13 +116,6 @@ class Run(ABC):
     ) -> Callable[[], Operation[Recorded]]:
         """Like `outcome`, but the body goes on, and asks for the record later."""
 
-    def check(self) -> None:
-        if self.has_ended:
-            self.stop_body()
-
-    def stop_body(self) -> NoReturn:
-        raise RunEnded(f"{self} has ended")
-
     def check_builder(self, name: str) -> None:
         self.check()
         if not self.is_in_body:
@@ -158,12 +125,19 @@ class Run(ABC):
             )
 
     def number(
-        self, name: str, kind: str = "builtin", *, count: int = 1, has_timer: bool = False
+        self,
+        name: str,
+        kind: str = "builtin",
+        *,
+        count: int = 1,
+        has_timer: bool = False,
+        former_names: Sequence[str] = (),
     ) -> DurableCall:
         """Number a call, and park the workflow if the record has another call there."""
         self.check_builder(name)
+        lane = self._lane_for_call(name)
         try:
-            call = self.numbering.take(self._lane_for_call(name), name, kind, count, has_timer)
+            call = self.numbering.take(lane, name, kind, count, has_timer, former_names)
         except Diverged as difference:
             self.park(str(difference), cause="diverged")
         if self.failures is not None:
@@ -187,7 +161,11 @@ class Run(ABC):
             place = lane.path, lane.calls, ""
         else:
             place = call.lane.path, call.number, call.name
-        key, note = self._keys.issue(place, lambda: Fingerprint.of(site, arguments, self.drawn_ids))
+        key, note = self._keys.issue(
+            place,
+            lambda: Fingerprint.of(site, arguments, self.drawn_ids),
+            call.former_names if call else (),
+        )
         if note is not None and not self.host.only_replays and (call or not self.is_replaying):
             step_id = self.numbering.next_step_id if call is None else call.step_id
             # Nobody waits for it: it is on its way before any record that follows from the key.
@@ -211,19 +189,11 @@ class Run(ABC):
         """Take the place in the log of the outcome that `item` is about to record."""
         yield from ()
 
-    def give_up_position(self, call: DurableCall) -> None:  # noqa: B027
+    def give_up_position(self, call: DurableCall) -> None:
         """The write is known not to have recorded an outcome."""
 
-    def check_wanted(self, call: DurableCall) -> None:  # noqa: B027
+    def check_wanted(self, call: DurableCall) -> None:
         """Stop a call that the body has cancelled, though its step may have ignored that."""
-
-    def own(self, function: str, item: Item, size: int = 0) -> Write:
-        """A write that presents this run's token."""
-        return Write(function, self.signed(item), size)
-
-    def signed(self, item: Item) -> Item:
-        item["workflow_id"], item["token"] = self.workflow_id, self.token
-        return item
 
     def record(
         self,
@@ -252,39 +222,6 @@ class Run(ABC):
             pause = min(pause * 2 + 0.002, 1)
             yield Promise[None]().within(pause)
 
-    def write(
-        self, function: str, item: Item, size: int = 0, *, may_wait: bool = False
-    ) -> Operation[Answer]:
-        """Send a write that records no outcome. Raises SQL's refusal."""
-        self.check()
-        return self.answer(Submit(self.host.writer, self.own(function, item, size), may_wait))
-
-    def answer(self, write: Effect) -> Operation[Answer]:
-        return self.answer_of(just(write))
-
-    def answer_of(self, writing: Operation[Answer]) -> Operation[Answer]:
-        """Gives the verdict, or raises SQL's refusal. Being fenced, or failing, ends the run."""
-        try:
-            answer = yield from writing
-        except (NotLaunched, WorkerUnknown):
-            answer = ("fenced", None)
-        except DBOSError:
-            raise
-        except Exception as error:
-            self.crash(error)
-        if not self.has_ended and answer[0] == "fenced":
-            self.lose()
-        self.check()
-        return answer
-
-    def unrefused(self, writing: Operation[Answer]) -> Operation[Answer]:
-        """For a write that SQL has no cause to refuse, so that a refusal is a failure of ours."""
-        try:
-            return (yield from writing)
-        except DBOSError as error:
-            self.crash(error)
-            self.stop_body()
-
     # Suspension
 
     @property
@@ -304,10 +241,6 @@ class Run(ABC):
 
     # The ways out
 
-    @property
-    def has_outcome(self) -> bool:
-        return self.last_write is not None and self.last_write.function == "finish_workflows"
-
     def suspend(self, waits: list[Wait], timers: list[Item], frontier: Item) -> None:
         """While the worker shuts down, this hands the workflow over instead."""
         frontier["calls"] = [wait.call.describe() for wait in waits if wait.call is not None]
@@ -319,72 +252,30 @@ class Run(ABC):
             self.end(self.own("suspend_workflows", item, 200 * len(reasons)))
 
     def succeed(self, output: str) -> None:
+        self._require_no_missed_call("returns")
         self.end(self.own("finish_workflows", {"output": output}, len(output)))
 
     def fail(self, error: Exception) -> None:
+        # The reason is stored in the clear, and another format may be there to encrypt.
+        shown = describe(error) if self.format.tag == PORTABLE else type(error).__name__
+        self._require_no_missed_call(f"raises {shown}")
         item = self.failures.describe(error) if self.failures else {}
         item["error"] = self.format.dump_error(error)
         if self.end(self.own("finish_workflows", item, len(item["error"])), error):
             self._report(logging.INFO, "failed", exc_info=error)
-
-    def hand_over(self, frontier: Item | None = None) -> None:
-        if self._release("handed_over", frontier=frontier):
-            self._report(logging.DEBUG, "is left for another worker")
-
-    def park(self, reason: str, cause: str = "parked") -> NoReturn:
-        if self._release(cause, storable(reason)):
-            self._report(logging.ERROR, "is parked: %s", reason)
-        self.stop_body()
-
-    def crash(self, error: BaseException) -> None:
-        if self._release("crashed", error=error):
-            self._report(logging.ERROR, "stopped, and will be recovered", exc_info=error)
-
-    def lose(self) -> None:
-        if self.end(None):
-            self._report(logging.INFO, "was cancelled or taken over")
-
-    def expire_in(self, milliseconds: int) -> None:
-        if not self.has_ended:
-            self.deadline = self.host.timers.after(milliseconds / 1000, self.expire)
-
-    def expire(self) -> None:
-        if self._release("expired"):
-            self._report(logging.INFO, "passed its deadline")
-        self.abandon()
-
-    def abandon(self) -> None:
-        """Stop at once, without waiting for running steps."""
-        self.is_abandoned = True
-        self.end(None)
-        for attempt in list(self.attempts):
-            attempt.abandon()
-        self._on_end()
-
-    def end(self, last_write: Write | None, error: BaseException | None = None) -> bool:
-        """The one way out. False if the run had ended already."""
-        with self._lock:
-            if self.has_ended:
-                return False
-            self.last_write, self.error, self.has_ended = last_write, error, True
-        if self.deadline is not None:
-            self.deadline.cancel()
-        self.host.let_go(self, last_write)
-        for attempt in list(self.attempts):
-            if attempt.is_preemptible:
-                attempt.abandon()
-        self.suspension.look_again()
-        self._on_end()
-        return True
-
-    def _on_end(self) -> None:  # noqa: B027
-        """Stop a body that would not notice by itself."""
 
     @abstractmethod
     def _still_holds(self, frontier: Frontier) -> bool: ...
 
     @abstractmethod
     def _heard_at(self) -> int: ...
+
+    def _require_no_missed_call(self, ending: str) -> None:
+        # A loop that ends by the wall clock ends sooner in a replay, so this is not certain.
+        if not self.has_ended and (missed := self.numbering.first_missed()) is not None:
+            self.doubt(
+                f"step {missed.step_id} was recorded as {missed.name!r}, but the body {ending}"
+            )
 
     def _lane_for_call(self, name: str) -> Lane:
         return self.numbering.main
@@ -405,13 +296,3 @@ class Run(ABC):
             if mark.next_step_id <= step_id:
                 return mark.completed_at, str(mark.seed)
         return history.began_at, history.seed
-
-    def _release(
-        self, cause: str, reason: str | None = None, error: BaseException | None = None, **more: Any
-    ) -> bool:
-        item = {"cause": cause, "reason": reason, **more}
-        return self.end(self.own("release_workflows", item), error)
-
-    def _report(self, level: int, message: str, *args: object, **options: Any) -> None:
-        if not self.host.only_replays:
-            logger.log(level, f"workflow %r {message}", self.workflow_id, *args, **options)

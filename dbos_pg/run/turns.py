@@ -19,9 +19,10 @@ from dbos_pg.run.failures import Failure, Failures
 from dbos_pg.run.history import Recorded
 from dbos_pg.run.log import Log
 from dbos_pg.run.numbering import Diverged, DurableCall
+from dbos_pg.run.ownership import RunEnded
 from dbos_pg.run.released_replay import ReleasedReplay
 from dbos_pg.run.replay import Replay, ReplayAgain, Script
-from dbos_pg.run.run import Run, RunEnded
+from dbos_pg.run.run import Run
 from dbos_pg.run.scheduler.alarm import Alarm
 from dbos_pg.run.scheduler.scheduler import Scheduler
 from dbos_pg.run.scheduler.tasks import Lane

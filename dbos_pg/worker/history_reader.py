@@ -9,7 +9,8 @@ from dbos_pg.db.connection import Settings
 from dbos_pg.db.link import Link
 from dbos_pg.errors import InvalidArgument, NotLaunched
 from dbos_pg.run.history import Pages
-from dbos_pg.run.run import Run, RunEnded
+from dbos_pg.run.ownership import RunEnded
+from dbos_pg.run.run import Run
 
 # Takes the input. For a run that has ended, it only gives the slot back.
 Start = Callable[[str | None], None]

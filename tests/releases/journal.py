@@ -39,6 +39,9 @@ class Journal:
     def open_gate(self):
         self._gate.touch()
 
+    def shut_gate(self):
+        self._gate.unlink()
+
     def is_gate_open(self):
         return self._gate.exists()
 

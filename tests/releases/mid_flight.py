@@ -6,6 +6,7 @@ and two hours pass.
 
 import asyncio
 import socketserver
+from contextlib import suppress
 from functools import cache
 from threading import Thread
 from typing import NamedTuple
@@ -298,6 +299,14 @@ async def step_cancelled_by_wait_for(how):
         result = await work_async("too-slow")
     await pause_async(how)
     return [result, await work_async("b")]
+
+
+@stops("waiting_for_message", returns="A")
+async def timed_out_just_before_a_wait():
+    with suppress(TimeoutError):
+        await asyncio.wait_for(asyncio.Event().wait(), 0.2)
+    await dbos.recv_async("go", timeout=None)
+    return [await work_async("a")]
 
 
 @pauses(returns="A B")

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import dbos_pg as dbos
-from tests.releases import mid_flight, rolling, steps
+from tests.releases import changing, mid_flight, rolling, steps
 from tests.releases.journal import Journal
 
 APPLICATION = "shop"
@@ -18,7 +18,7 @@ def serve(url, directory, release, slots):
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
     steps.journal, steps.release = Journal(Path(directory)), release
     app = dbos.DBOS(APPLICATION, url, max_threads=int(slots), max_tasks=int(slots))
-    app.register(mid_flight, rolling)
+    app.register(changing, mid_flight, rolling)
     with app:
         print(SERVING, flush=True)
         signal.sigwait([signal.SIGTERM])

@@ -111,21 +111,6 @@ def test_a_helper_task_is_added_or_removed(assert_parks, world, helpers):
     assert assert_parks(partial(body, "a b"), partial(body, helpers)) == ["did a", "did b", "go"]
 
 
-def test_a_step_is_inserted_before_a_long_asyncio_sleep(shop, world, check, caplog):
-    async def body(is_changed):
-        await world.do("a")
-        if is_changed:
-            await world.do("inserted")
-        await asyncio.sleep(HOUR)
-
-    handle = shop.start_until_suspended(partial(body, False))
-    shop.deploy(handle, partial(body, True))
-
-    assert check() == {handle.workflow_id: "diverged"}
-    shop.clock.advance(2 * HOUR)
-    assert "waiting for a timer that the body no longer sets" in caplog.text
-
-
 def test_check_passes_unchanged_concurrent_bodies(shop, check):
     async def body(race, world):
         await race.body(world)

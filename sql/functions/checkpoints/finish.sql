@@ -138,7 +138,8 @@ begin
         select given.*
         from rows from (
             jsonb_to_recordset(items) as (
-                workflow_id text, token text, cause text, reason text, frontier jsonb
+                workflow_id text, token text, cause text, reason text, frontier jsonb,
+                rejected jsonb
             )
         ) with ordinality as given
     loop
@@ -147,6 +148,11 @@ begin
         verdict := dbos._fence(v_item.workflow_id, v_item.token);
         if verdict = 'done' then
             perform dbos._store_frontier(v_item.workflow_id, v_item.frontier);
+            if v_item.rejected is not null then
+                perform dbos._reject_value(
+                    v_item.workflow_id, (v_item.rejected ->> 'step_id')::integer, v_item.rejected
+                );
+            end if;
             perform dbos._release(
                 v_item.workflow_id,
                 dbos._checked_choice(

@@ -135,6 +135,7 @@ begin
                 from dbos.log_frontiers as frontier
                 where frontier.workflow_uuid = p_id
             ),
+            'waits', dbos._last_waits(p_id),
             'keys', dbos._contested_keys(p_id),
             'has_lost_order', workflow.forked_from is not null and dbos._has_lost_order(p_id)
         )
@@ -179,6 +180,11 @@ language sql stable as $$
                 union all
                 select from dbos.issued_keys as issued
                 where issued.workflow_uuid = p_row.workflow_uuid
+                union all
+                select from dbos.last_waits as kept where kept.workflow_uuid = p_row.workflow_uuid
+                union all
+                select from dbos.waits as wait
+                where p_row.owner_xid is null and wait.workflow_uuid = p_row.workflow_uuid
             )
         -- Keeps the planner from repeating these wherever they are named.
         offset 0

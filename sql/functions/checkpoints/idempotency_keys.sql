@@ -31,18 +31,17 @@ begin
 end;
 $$;
 
--- All of a workflow's keys, or null unless a retry or a rewind has left any to choose from.
+-- All of a workflow's keys if a retry or a rewind has left any to choose from. Else those of its
+-- unrecorded steps, which keep their keys though they are renamed. Null if that is none.
 create or replace function dbos._contested_keys(p_id text)
 returns json
 language plpgsql stable as $$
+declare
+    v_are_contested constant boolean := exists (
+        select from dbos.issued_keys as issued
+        where issued.workflow_uuid = p_id and (issued.is_forgotten or issued.variant > 0)
+    );
 begin
-    perform from dbos.issued_keys as issued
-    where issued.workflow_uuid = p_id and (issued.is_forgotten or issued.variant > 0)
-    limit 1;
-    if not found then
-        return null;
-    end if;
-
     return (
         select json_agg(json_build_object(
             'task', nullif(issued.task, ''), 'call_number', issued.call_number,
@@ -50,7 +49,10 @@ begin
             'origin', issued.origin, 'is_forgotten', issued.is_forgotten
         ) order by issued.step_id, issued.variant, issued.label)
         from dbos.issued_keys as issued
-        where issued.workflow_uuid = p_id
+        where issued.workflow_uuid = p_id and (v_are_contested or issued.label <> '' and (
+            select true from dbos.operation_outputs as step
+            where step.workflow_uuid = p_id and step.function_id = issued.step_id
+        ) is null)
     );
 end;
 $$;

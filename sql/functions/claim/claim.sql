@@ -60,6 +60,8 @@ language plpgsql as $$
 declare
     v_now constant bigint := dbos._now_ms();
 begin
+    perform dbos._end_waits(p_ids);
+
     update dbos.workflow_status as workflow
     set status = 'PENDING',
         owner_xid = p_token,
@@ -79,8 +81,6 @@ begin
         end_reason = null,
         updated_at = v_now
     where workflow.workflow_uuid = any(p_ids);
-
-    delete from dbos.waits as wait where wait.workflow_uuid = any(p_ids);
 end;
 $$;
 
