@@ -14,9 +14,20 @@ export PATH := $(PATH):$(CURDIR)/.tools/postgres/bin:$(CURDIR)/.tools/node/bin
 
 .PHONY: test deployments chaos interop lint demo bench revision environment postgres node docs chromium
 
-# AWKWARD=1 runs it for an owner who is no superuser, on databases with unusual defaults.
-test: postgres node chromium
-	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist worksteal $(ARGS)
+# These start many processes, or go through many rows or generated cases.
+SLOW_TESTS := tests/chaos tests/model tests/fuzz tests/replay/property tests/limits tests/install \
+	tests/docs/test_topics.py tests/docs/test_walkthroughs.py tests/examples tests/recovery \
+	tests/cli/test_dev.py tests/cli/test_worker.py tests/flow/test_backlogs.py \
+	tests/sql/test_plans.py tests/ui/test_browser.py
+
+# AWKWARD=1 runs either for an owner who is no superuser, on databases with unusual defaults.
+test: postgres
+	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist worksteal \
+		$(addprefix --ignore=,$(SLOW_TESTS)) $(ARGS)
+
+.PHONY: slow
+slow: postgres node chromium
+	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist worksteal $(SLOW_TESTS) $(ARGS)
 
 .PHONY: faults
 faults: postgres

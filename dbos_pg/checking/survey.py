@@ -72,20 +72,26 @@ class Survey:
             return Fault("unknown_name", f"this code registers no workflow {name}")
         history, input = History(row.history), row.input
         if history.is_paged:
-            pages = Pages(row.workflow_id, None)
-            while pages.history is None:
-                call = pages.next_call()
-                try:
-                    page = self._read(call.statement, call.parameters)
-                except InvalidParameterValue as error:
-                    return Fault("unreadable_step", str(error.diag.message_primary))
-                if not page:
-                    return None
-                pages.add(*page[0])
+            try:
+                pages = self._pages_of(row.workflow_id)
+            except InvalidParameterValue as error:
+                return Fault("too_large", str(error.diag.message_primary))
+            if pages.history is None:
+                return None
             history, input = pages.history, pages.input
         kind = AsyncRun if definition.is_async else SyncRun
         run = kind(worker, definition, row.workflow_id, "check", history)
         return judge(run, row.serialization, input, seconds)
+
+    def _pages_of(self, workflow_id: str) -> Pages:
+        """With no history if the workflow has ended meanwhile."""
+        pages = Pages(workflow_id, None)
+        while pages.history is None:
+            call = pages.next_call()
+            if not (rows := self._read(call.statement, call.parameters)):
+                break
+            pages.add(*rows[0])
+        return pages
 
     def _read(self, statement: str, parameters: Sequence[object]) -> list[Any]:
         # `read_only` holds only in an explicit transaction. None stays open during a replay.

@@ -171,3 +171,27 @@ def test_what_cannot_be_a_branch_is_refused(app, db, echo):
         with pytest.raises(dbos.NotInWorkflow):
             dbos.select_step(dbos.sleep_async(0))
     assert "echo" not in step_names(db, "p").values()
+
+
+def test_a_loser_does_not_outlast_a_cancelled_workflow(app):
+    events = []
+
+    @dbos.step
+    async def branch(name):
+        events.append(name)
+        try:
+            await wait_until_async(lambda: f"end {name}" in events)
+        except asyncio.CancelledError:
+            events.append(f"stopped {name}")
+            raise
+
+    @app.workflow
+    async def race():
+        await dbos.select_step(branch("quick"), branch("endless"))
+
+    with app:
+        handle = race.start()
+        wait_until(lambda: len(events) == 2)
+        app.cancel_workflow(handle.workflow_id)
+        events.append("end quick")
+        wait_until(lambda: "stopped endless" in events)

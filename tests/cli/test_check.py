@@ -198,6 +198,19 @@ def test_an_error_is_a_fault_unless_it_was_recorded(check, run, db):
     assert check(serving(mishandling)) == {"o": "raises"}
 
 
+def test_a_long_history_is_read_in_pages(check, run, db):
+    enqueue(run, "o", "[7]")
+    db.execute(
+        "insert into dbos.operation_outputs (workflow_uuid, function_id, function_name, output)"
+        " select 'o', n, 'reserve', to_json(repeat('x', 3000000)) from generate_series(0, 3) as n"
+    )
+
+    assert check(serving(lambda number: [reserve() for _ in range(5)])) == {}
+    assert check(serving(lambda number: [reserve(), reserve(), reserve(), charge()])) == {
+        "o": "diverged"
+    }
+
+
 def test_a_stuck_body_and_an_unknown_format_are_reported(check, run, db):
     for workflow_id in ("stuck", "pickled"):
         enqueue(run, workflow_id, "[]")

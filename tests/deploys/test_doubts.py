@@ -1,4 +1,4 @@
-"""Changes that some programs rely on: a warning, a finding of `check`, and a refusal when strict."""
+"""Changes that some programs rely on: a warning, a `check` finding, and a refusal when strict."""
 
 import asyncio
 import sys

@@ -19,7 +19,7 @@ def shared_shop(server, executor, template):
     with _database(executor, f"test_{uuid.uuid4().hex}", template) as name:
         url = _product_url(server, name)
         with (
-            serve(dbos.DBOS("shop", url, shutdown_timeout=1)) as app,
+            serve(dbos.DBOS("shop", url, shutdown_timeout=1, strict=True)) as app,
             psycopg.connect(as_superuser(url), autocommit=True) as db,
         ):
             yield Shop(app, url, db, Clock(db))

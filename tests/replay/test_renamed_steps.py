@@ -47,13 +47,13 @@ def test_a_step_in_flight_keeps_its_key_through_renames(shop, deploys, again_aft
         def charge():
             keys.append(dbos.idempotency_key())
             if len(keys) < len(deploys):
-                raise SystemExit if again_after == "a crash" else ValueError
+                raise SystemExit if again_after == "a crash" else ValueError("declined")
 
         charge()
 
     handle = shop.start(body)
     for _ in deploys[1:] if again_after == "a retry" else ():
-        with pytest.raises(ValueError):
+        with pytest.raises(ValueError, match="declined"):
             result(handle)
         shop.app.retry_workflow(handle.workflow_id)
     result(handle)

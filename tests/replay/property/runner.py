@@ -48,7 +48,7 @@ class Report:
 
 async def examine(database_url, seeds, settings, on_progress=lambda report: None):
     report, seeds = Report(), iter(seeds)
-    app = dbos.DBOS("replays", database_url, shutdown_timeout=1)
+    app = dbos.DBOS("replays", database_url, strict=True, shutdown_timeout=1)
     app.register(interpret, workflows.child)
     if settings.is_eager:
         asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
