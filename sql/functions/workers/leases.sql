@@ -166,9 +166,11 @@ comment on function dbos.register_worker is
 'Gives a worker a lease, and returns its version. workflows is like [{"name": "checkout"}].';
 
 -- The session that holds this lock is the worker's sign of life. Not for use through a pooler.
+-- Locks: other workers, skipping the busy ones.
 create or replace function dbos.attach_worker(worker_id text)
 returns boolean
 language sql as $$
+    select dbos._notice_lost_session(worker_id);
     select pg_try_advisory_lock(dbos._worker_lock(worker_id));
 $$;
 comment on function dbos.attach_worker is
@@ -188,6 +190,23 @@ declare
 begin
     perform dbos._notice_restart();
     v_judge := dbos._live_worker(worker_id);
+
+    -- This comes first, so that a wait for the table does not age the renewal before it commits.
+    return query
+    select run.key, run.value, coalesce((
+        select case
+            when dbos._is_held(workflow.status, workflow.owner_xid, run.value) then 'held'
+            when workflow.end_reason = dbos._deadline_reason() then 'expired'
+        end
+        from dbos.workflow_status as workflow
+        where workflow.workflow_uuid = run.key
+    ), 'lost') as found_state
+    from jsonb_each_text(runs) as run
+    union all
+    select owned.workflow_uuid, owned.owner_xid, 'unreported'
+    from dbos._owned_by(worker_id) as owned
+    where runs ->> owned.workflow_uuid is distinct from owned.owner_xid;
+
     select max(worker.renewed_at) into v_last_heard_at from dbos.worker_leases as worker;
 
     update dbos.worker_leases as worker
@@ -204,23 +223,11 @@ begin
     perform pg_notification_queue_usage();
 
     perform dbos._notice_silence(v_judge, v_last_heard_at);
-    perform dbos._judge_workers(worker_id);
+    -- A busy one was skipped, and may be free by now.
+    if not exists (select from dbos._silenced_peers(v_judge, v_last_heard_at)) then
+        perform dbos._judge_workers(worker_id);
+    end if;
     perform dbos._try_suspects(dbos._live_worker(worker_id));
-
-    return query
-    select run.key, run.value, coalesce((
-        select case
-            when dbos._is_held(workflow.status, workflow.owner_xid, run.value) then 'held'
-            when workflow.end_reason = dbos._deadline_reason() then 'expired'
-        end
-        from dbos.workflow_status as workflow
-        where workflow.workflow_uuid = run.key
-    ), 'lost') as found_state
-    from jsonb_each_text(runs) as run
-    union all
-    select owned.workflow_uuid, owned.owner_xid, 'unreported'
-    from dbos._owned_by(worker_id) as owned
-    where runs ->> owned.workflow_uuid is distinct from owned.owner_xid;
 end;
 $$;
 comment on function dbos.heartbeat is

@@ -46,36 +46,6 @@ begin
 end;
 $$;
 
--- If no worker got through for a while, the judge included, the fault is likely the database's or
--- the network's. So the leases that the silence has eaten into start again, as after a restart.
--- One that had ended before it does not, and a worker that has just registered has seen no silence.
--- Locks: those workers, skipping the busy ones.
-create or replace function dbos._notice_silence(p_judge dbos.worker_leases, p_since timestamptz)
-returns void
-language plpgsql as $$
-declare
-    v_silence constant interval := clock_timestamp() - p_since;
-begin
-    -- Heartbeats are a quarter of a lease apart, and at most a second.
-    if v_silence <= least(p_judge.lease / 4, interval '1 second') * 1.5 then
-        return;
-    end if;
-    update dbos.worker_leases as worker
-    set renewed_at = clock_timestamp(),
-        present_since = case when not dbos._lease_has_ended(worker) then worker.present_since end,
-        holds_lock = false,
-        disconnected_at = null
-    where worker.worker_id in (
-        select peer.worker_id
-        from dbos.worker_leases as peer
-        where peer.worker_id <> p_judge.worker_id and not peer.is_dead
-            and v_silence > peer.lease / 2
-            and p_since - peer.renewed_at between interval '0' and peer.lease
-        for no key update skip locked
-    );
-end;
-$$;
-
 -- Frees a dead worker's rows, and forgets the worker once it has none.
 -- Locks: those rows, then the worker, skipping what is busy.
 create or replace function dbos._bury_worker(p_worker_id text, p_counts_as_attempt boolean)
