@@ -32,6 +32,7 @@ declare
     v_was_outwaited boolean := false;
     v_grants jsonb;
     v_grant text;
+    v_are_functions_private boolean;
 begin
     -- Postgres 17 and later have it.
     if current_setting('transaction_timeout', true) is not null then
@@ -191,6 +192,17 @@ begin
     end loop;
     perform set_config('lock_timeout', v_lock_timeout, true);
 
+    -- Views and stall detection call internal functions with the caller's rights.
+    select bool_or(defaults.defaclnamespace = 0) and not bool_or(exists (
+        select from aclexplode(defaults.defaclacl) as acl where acl.grantee = 0
+    )) into v_are_functions_private
+    from pg_catalog.pg_default_acl as defaults
+    where pg_get_userbyid(defaults.defaclrole) = current_user and defaults.defaclobjtype = 'f'
+        and defaults.defaclnamespace in (0, 'dbos'::regnamespace);
+    if v_are_functions_private then
+        alter default privileges in schema dbos grant execute on functions to public;
+    end if;
+
     if v_installed.migration < cardinality(v_migrations) then
         -- A function that gains a parameter is dropped, and its grants with it.
         select jsonb_agg(jsonb_build_object(
@@ -220,6 +232,10 @@ begin
             execute v_grant;
         end loop;
         update dbos.dbos_pg_migrations set revision = v_revision;
+    end if;
+
+    if v_are_functions_private then
+        alter default privileges in schema dbos revoke execute on functions from public;
     end if;
 exception when lock_not_available then
     raise exception 'waited % for a lock held by %, and changed nothing', v_lock_timeout, coalesce((

@@ -17,12 +17,22 @@ $$;
 do $$
 declare
     v_level text;
+    v_badge text;
+    v_role regrole;
 begin
     foreach v_level in array dbos._access_levels() loop
-        execute format(
-            'create or replace function %s returns void language sql as %L',
-            dbos._badge(v_level), ''
-        );
+        v_badge := dbos._badge(v_level);
+        continue when to_regprocedure(v_badge) is not null;
+        execute format('create function %s returns void language sql as %L', v_badge, '');
+        -- A default privilege on new functions is no level.
+        for v_role in
+            select acl.grantee
+            from pg_catalog.pg_proc as badge
+            cross join lateral aclexplode(badge.proacl) as acl
+            where badge.oid = to_regprocedure(v_badge) and acl.grantee not in (0, badge.proowner)
+        loop
+            execute format('revoke all on function %s from %s', v_badge, v_role);
+        end loop;
     end loop;
 end;
 $$;
