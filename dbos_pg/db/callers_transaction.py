@@ -73,7 +73,7 @@ def _driver_of(connection: Any) -> _Driver:
 
 
 class Execute:
-    """Gives the rows of the last statement."""
+    """Gives the rows of all its statements, in order."""
 
     def __init__(self, driver: _Driver, statement: str, parameters: Any = None) -> None:
         self._driver, self._statement, self._parameters = driver, statement, parameters
@@ -82,15 +82,19 @@ class Execute:
         assert isinstance(self._driver, psycopg.Connection)
         with psycopg.Cursor(self._driver, row_factory=tuple_row) as cursor:
             cursor.execute(self._statement, self._parameters)
-            while cursor.nextset():
-                pass
-            return cursor.fetchall() if cursor.description else []
+            rows = []
+            while True:
+                rows += cursor.fetchall() if cursor.description else []
+                if not cursor.nextset():
+                    return rows
 
     async def perform_async(self) -> list[Any]:
         if isinstance(self._driver, psycopg.Connection):
             return await asyncio.to_thread(self.perform)
         async with psycopg.AsyncCursor(self._driver, row_factory=tuple_row) as cursor:
             await cursor.execute(self._statement, self._parameters)
-            while cursor.nextset():
-                pass
-            return await cursor.fetchall() if cursor.description else []
+            rows = []
+            while True:
+                rows += await cursor.fetchall() if cursor.description else []
+                if not cursor.nextset():
+                    return rows

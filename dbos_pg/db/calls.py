@@ -27,6 +27,9 @@ _OUTAGES = (
     "58030",  # An I/O error.
 )
 
+# These share their code with the limits on data.
+_RUN_OUT_IN = ("PreCommit_Notify", "GetNewTransactionId", "GetNewMultiXactId")
+
 # Passes SQL null, for the parameters whose default is something else.
 NULL = object()
 
@@ -72,10 +75,10 @@ def is_stale_statement(error: psycopg.Error) -> bool:
 
 
 def is_full(error: psycopg.Error) -> bool:
-    """True if the server has no room on its disk, or in its queue of notifications."""
-    # The queue shares its code with the limits on data.
+    """True if the server has no room on its disk, or in its queue of notifications, or has
+    run out of transaction ids."""
     return error.sqlstate == "53100" or (
-        error.sqlstate == "54000" and error.diag.source_function == "PreCommit_Notify"
+        error.sqlstate == "54000" and error.diag.source_function in _RUN_OUT_IN
     )
 
 

@@ -7,7 +7,7 @@ import secrets
 import time
 import weakref
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, Literal, Self, TypeVar, get_args
 
 import psycopg
@@ -83,6 +83,7 @@ class Connection(Watched, psycopg.Connection[TupleRow]):
     opened_at = 0.0
     _pool_mode = "auto"
     _needs_begin = False
+    _was_read_only = False
     _local_changes: Sequence[str] = ()
 
     @classmethod
@@ -136,8 +137,20 @@ class Connection(Watched, psycopg.Connection[TupleRow]):
             yield transaction
 
     def rows(self, statement: str, parameters: Sequence[object], **cursor: Any) -> list[Any]:
-        with self.transaction() if self._needs_begin else nullcontext():
-            return list(self.cursor(**cursor).execute(statement, parameters).fetchall())
+        try:
+            with self.transaction() if self._needs_begin else nullcontext():
+                return list(self.cursor(**cursor).execute(statement, parameters).fetchall())
+        except psycopg.errors.ReadOnlySqlTransaction:
+            self._was_read_only = True
+            raise
+
+    def close(self) -> None:
+        # A session that began read-only may stay so. A pooler drops one left in a transaction.
+        if self._was_read_only and not self.closed:
+            self.patience = 1
+            with suppress(psycopg.Error):
+                self.execute("begin", prepare=False)
+        super().close()
 
 
 def connection_settings(

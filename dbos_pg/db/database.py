@@ -22,7 +22,7 @@ class ReplyLost(DatabaseUnavailable):
 
 
 class CallCancelled(DatabaseUnavailable):
-    """A statement timeout or an operator ended the call, which had no effect."""
+    """A limit on time or temporary files, or an operator, ended the call, which had no effect."""
 
 
 class Offload:
@@ -80,8 +80,8 @@ class Database:
             try:
                 return action(connection)
             except psycopg.Error as error:
-                if not is_outage(error, connection):
-                    raise _cancelled(error) or explained(error) from None
+                if (cancelled := _cancelled(error)) or not is_outage(error, connection):
+                    raise cancelled or explained(error) from None
                 is_in_doubt = connection.closed or (error.sqlstate or "").startswith("08")
                 connection.close()
                 if is_in_doubt and not may_repeat:
@@ -113,7 +113,9 @@ class Database:
 
 
 def _cancelled(error: psycopg.Error) -> CallCancelled | None:
-    if not isinstance(error, psycopg.errors.QueryCanceled):
+    if not isinstance(
+        error, psycopg.errors.QueryCanceled | psycopg.errors.ConfigurationLimitExceeded
+    ):
         return None
     return CallCancelled(f"the call had no effect: {error.diag.message_primary}")
 

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import psycopg
@@ -20,7 +21,7 @@ class Link:
     """Only for calls that are safe to repeat.
 
     No call is made until `is_ready`, which is told whether the link is about to connect, and
-    must block for a moment before it says no.
+    must block for a moment before it says no. Errors in `passes_on` are not waited out.
     """
 
     def __init__(
@@ -31,10 +32,11 @@ class Link:
         on_connect: Callable[[Connection], None] | None = None,
         is_ready: Callable[[bool], bool] = lambda is_connecting: True,
         is_urgent: bool = False,
+        passes_on: tuple[type[psycopg.Error], ...] = (),
     ) -> None:
         self._name, self._settings, self._patience = name, settings, patience
         self._on_connect, self._is_ready = on_connect, is_ready
-        self._is_urgent = is_urgent
+        self._is_urgent, self._passes_on = is_urgent, passes_on
         self._connection: Connection | None = None
         # The server may not know that this connection was given up.
         self._last: Connection | None = None
@@ -88,7 +90,7 @@ class Link:
                 is_new = False
             return action(connection)
         except psycopg.Error as error:
-            if is_outage(error, connection):
+            if is_outage(error, connection) and not isinstance(error, self._passes_on):
                 raise DatabaseUnavailable(" ".join(str(error).split())) from None
             raise as_refusal(error) or error from None
         finally:
@@ -109,7 +111,9 @@ class Link:
             connection.execute("set statement_timeout = 0", prepare=False)
         last, self._last = self._last, connection
         if last is not None:
-            end_stalled(connection, [last])
+            # A role that may not end it must still get its new connection.
+            with suppress(psycopg.errors.InsufficientPrivilege):
+                end_stalled(connection, [last])
         if self._on_connect is not None:
             self._on_connect(connection)
 

@@ -17,15 +17,16 @@ _RESET = (
     "reset all; reset session authorization; reset role; close all; deallocate all; unlisten *; "
     "discard temp; discard sequences; select pg_catalog.pg_advisory_unlock_all()"
 )
-# A pooler makes settings with `set`, which a reset would undo.
-_FIRST_LOOK = """
-    select pg_backend_pid(), string_agg(
+# A pooler makes settings with `set`, which a reset would undo. This goes in one message with the
+# step's own `begin`, so that both get the same session.
+_LOOK = """
+    begin isolation level read committed;
+    select pg_backend_pid(), current_setting('role'), string_agg(
         format('; select pg_catalog.set_config(%L, %L, false)', name, setting), ''
     )
-    from pg_catalog.pg_settings where source = 'session' and name !~ '^transaction_'
+    from pg_catalog.pg_settings where source = 'session' and name !~ '^transaction_';
+    commit;
 """
-# The body's role may not be allowed to checkpoint, and its time limit is for its own statements.
-BEFORE_CHECKPOINT = "reset role; set local statement_timeout = 0"
 
 
 def beginning(level: str, settings: Settings, workflow_id: str | None = None) -> str:
@@ -41,11 +42,24 @@ def beginning(level: str, settings: Settings, workflow_id: str | None = None) ->
 
 def begin(connection: AnyConnection, statements: str) -> Operation[bool]:
     """Gives whether the server lets the transaction write."""
-    if connection.reset is None:
-        [(connection.pid, restore)] = yield Execute(connection, _FIRST_LOOK)
-        connection.reset = _RESET + (restore or "")
-    [(is_read_only,)] = yield Execute(connection, statements)
+    if connection.reset is not None and connection.pid == connection.info.backend_pid:
+        [(is_read_only,)] = yield Execute(connection, statements)
+    else:
+        # Behind a pooler each step may get another session.
+        [found, (is_read_only,)] = yield Execute(connection, _LOOK + statements)
+        connection.pid, connection.role, restore = found
+        connection.reset = f"{_RESET}{restore or ''}; set role {sql.quote(connection.role)}"
     return bool(is_read_only == "off")
+
+
+def before_checkpoint(connection: AnyConnection) -> Execute:
+    """The body's role may not be allowed to checkpoint, and its time limit is for its own
+    statements. Its deferred triggers run first, while they still have that role."""
+    return Execute(
+        connection,
+        "set local statement_timeout = 0; set constraints all immediate; "
+        f"set local role {sql.quote(connection.role)}",
+    )
 
 
 def commit(connection: AnyConnection, *, resets: bool) -> Execute:

@@ -25,6 +25,7 @@ def _refuse(verb: str) -> NoReturn:
 
 class StepConnection(Watched, psycopg.Connection[TupleRow]):
     reset: str | None = None
+    role = "none"
 
     def commit(self) -> None:
         _refuse("commit")
@@ -35,6 +36,7 @@ class StepConnection(Watched, psycopg.Connection[TupleRow]):
 
 class AsyncStepConnection(Watched, psycopg.AsyncConnection[TupleRow]):
     reset: str | None = None
+    role = "none"
 
     async def commit(self) -> None:
         _refuse("commit")

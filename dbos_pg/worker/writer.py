@@ -1,5 +1,6 @@
 """Group commit. A lone write goes at once, and what arrives meanwhile forms the next batch."""
 
+import logging
 import threading
 from contextlib import suppress
 from functools import cache
@@ -17,12 +18,16 @@ from dbos_pg.db.link import Link
 from dbos_pg.db.writes import Write
 from dbos_pg.errors import NotLaunched
 
+logger = logging.getLogger("dbos_pg")
+
 MAX_BATCH_ITEMS = 1000
 MAX_BATCH_CHARACTERS = 8_000_000
 # After this many batches of one in a row, there is evidently nobody to share a commit with.
 QUIET_WRITES = 3
 # A repeat of a write that has committed waits for no lock, so these prove that it has not.
 _BLOCKED = (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected)
+# One item may cause these every time, so a lane must not wait for them to pass.
+_TOO_HEAVY = (psycopg.errors.OutOfMemory, psycopg.errors.ConfigurationLimitExceeded)
 
 
 class _Ping(Promise[None]):
@@ -34,8 +39,8 @@ class Writer:
 
     def __init__(self, settings: Settings, patience: float, timers: Timers) -> None:
         self._timers = timers
-        self._main = _Lane(self, Link("writer", settings, patience))
-        self._side = _Lane(self, Link("second writer", settings, patience))
+        self._main = _Lane(self, Link("writer", settings, patience, passes_on=_TOO_HEAVY))
+        self._side = _Lane(self, Link("second writer", settings, patience, passes_on=_TOO_HEAVY))
         self._deferred: set[Write] = set()
         self._pings: list[_Ping] = []
         self._is_closed = False
@@ -183,7 +188,10 @@ class _Lane:
             self._writer.split(batch)
         elif isinstance(error, _BLOCKED) and batch[0].gives_way:
             batch[0].resolve(("blocked", None))
-        elif isinstance(error, (*_BLOCKED, psycopg.errors.QueryCanceled)):
+        elif isinstance(error, (*_BLOCKED, *_TOO_HEAVY, psycopg.errors.QueryCanceled)):
+            if isinstance(error, _TOO_HEAVY) and not batch[0].is_suspect:
+                workflow_id = batch[0].item.get("workflow_id")
+                logger.warning("a write of workflow %r failed; retrying: %s", workflow_id, error)
             batch[0].is_suspect = True
             self._writer.defer(batch[0])
         else:

@@ -2,14 +2,17 @@
 
 import threading
 import time
+import uuid
 from contextlib import suppress
 
 import psycopg
 import pytest
+from psycopg.conninfo import conninfo_to_dict
 
 import dbos_pg as dbos
 from dbos_pg.db.installer import install
 from dbos_pg.devserver import DevServer
+from dbos_pg.devserver.programs import spawn
 from tests.support import wait_until
 
 INSERT = "insert into entries values (%s)"
@@ -217,3 +220,83 @@ def test_a_users_own_constraint_is_not_taken_for_a_missing_workflow(database_url
         """)
         with pytest.raises(dbos.InvalidArgument, match="orders"):
             client.delete_workflow("kept")
+
+
+def test_a_call_that_always_passes_the_limit_on_temporary_files_parks_its_workflow(app, db):
+    db.execute(f"""
+        create function spill() returns trigger language plpgsql as $f$
+        begin execute $q${FAIL.format("53400")}$q$; end $f$;
+        create trigger spill before update on dbos.workflow_status
+        for each row when (new.status = 'CANCELLED') execute function spill()
+    """)
+    workflow = app.workflow(name="pay", max_recovery_attempts=0)(
+        lambda: app.cancel_workflow("idle")
+    )
+    with app:
+        app.enqueue("pay", workflow_id="idle", queue="unserved")
+        with pytest.raises(dbos.WorkflowParked):
+            workflow.start().result(30)
+
+
+def test_a_server_that_has_run_out_of_transaction_ids_is_unavailable(
+    tmp_path, connect, monkeypatch
+):
+    with DevServer(tmp_path, fsync=False) as server:
+        install(db := connect(server.url()))
+        [(next_id,)] = db.execute("select pg_current_xact_id()::text::int")
+    oldest = f"--oldest-transaction-id={next_id + 2**31 + 1000}"
+    reset = spawn(server.binaries / "pg_resetwal", tmp_path / "data", [oldest], server.log_file)
+    assert reset.wait() == 0
+
+    # The delay keeps autovacuum from ending the outage, and would hold up an orderly stop.
+    monkeypatch.setenv("PGOPTIONS", "-c post_auth_delay=0")
+    with DevServer(tmp_path, fsync=False, settings={"post_auth_delay": 600}) as server:
+        try:
+            with dbos.Client(server.url(), "shop") as client:
+                with pytest.raises(dbos.DatabaseUnavailable, match="wraparound"):
+                    client.enqueue("pay")
+                connect(server.url()).execute("vacuum pg_am")
+                client.enqueue("pay")
+        finally:
+            server.stop(immediate=True)
+
+
+def test_a_deferred_trigger_runs_under_the_role_that_the_step_took(app, database_url, db, entries):
+    db.execute("""
+        create function sign() returns trigger language plpgsql as $$
+        begin insert into entries values (current_user); return null; end $$;
+        create table orders ();
+        create constraint trigger sign after insert on orders initially deferred
+        for each row execute function sign();
+        grant all on orders, entries to public
+    """)
+    role = f"tenant_{uuid.uuid4().hex}"
+    db.execute(f"create role {role} role {conninfo_to_dict(database_url)['user']}")
+
+    @dbos.transaction
+    def book(connection):
+        connection.execute(f"set local role {role}; insert into orders default values")
+
+    workflow = app.workflow(name="pay")(lambda: book())
+    with app:
+        workflow.start().result(30)
+    assert entries() == [role]
+
+
+def test_a_checkpoint_that_the_server_has_no_memory_for_holds_up_no_other(app, db, caplog):
+    db.execute("""
+        create function run_out() returns trigger language plpgsql as $$
+        begin raise out_of_memory; end $$;
+        create trigger run_out before insert on dbos.operation_outputs
+        for each row when (new.function_name = 'large') execute function run_out()
+    """)
+    workflow = app.workflow(name="pay")(lambda name: dbos.run_step(name, lambda: 1))
+    with app:
+        large = workflow.start("large")
+        wait_until(lambda: "out_of_memory" in caplog.text)
+        assert workflow.start("small").result(30) == 1
+        db.execute("""
+            create or replace function run_out() returns trigger language plpgsql as $$
+            begin return new; end $$
+        """)
+        assert large.result(30) == 1
