@@ -1,5 +1,6 @@
 """Running a body in a database transaction, and committing its checkpoint with it."""
 
+import logging
 import random
 import sys
 import time
@@ -23,6 +24,8 @@ from dbos_pg.errors import DatabaseUnavailable, InvalidArgument
 from dbos_pg.run.context import Place
 from dbos_pg.run.history import Recorded, to_recorded
 from dbos_pg.run.run import Run
+
+logger = logging.getLogger("dbos_pg")
 
 Body = Callable[[AnyConnection], Effect]
 # So many in one step are no accident: the body may outlast a timeout of the server's, say.
@@ -101,7 +104,7 @@ def transact(
         )
         run.check()
         try:
-            yield Execute(connection, step_sessions.BEFORE_CHECKPOINT)
+            yield step_sessions.before_checkpoint(connection)
             yield from run.take_position(call, item)
             commit = Call("commit_step", step=to_json(run.signed(item)))
             [(verdict, completed_at)] = yield Execute(
@@ -133,6 +136,10 @@ def transact(
             _, detail = yield from run.unrefused(run.write("perform_steps", call.item(act="look")))
             if detail is not None:
                 return to_recorded(detail)
+            # By then it is no blip, and the step itself may be what fills the disk.
+            if attempt == 10 and isinstance(doubt, _Unwritable):
+                why = doubt.error or "the server is read-only"
+                logger.warning("workflow %r retries %s: %s", run.workflow_id, call.name, why)
             faults += isinstance(doubt, _InDoubt)
             if faults == MOST_FAULTS:
                 run.crash(DatabaseUnavailable(f"the database keeps failing {call.name}: {doubt}"))
