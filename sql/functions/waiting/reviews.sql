@@ -6,13 +6,15 @@ language sql immutable as $$
     select 200;
 $$;
 
-create or replace function dbos._postpone_reviews(p_wait_ids bigint[])
+create or replace function dbos._postpone_reviews(
+    p_wait_ids bigint[], p_source_hash bigint default null
+)
 returns void
 language plpgsql as $$
 begin
     if cardinality(p_wait_ids) > 0 then
-        insert into dbos.wait_reviews (wait_ids)
-        select p_wait_ids[batch.first:batch.first + dbos._review_size() - 1]
+        insert into dbos.wait_reviews (wait_ids, source_hash)
+        select p_wait_ids[batch.first:batch.first + dbos._review_size() - 1], p_source_hash
         from generate_series(1, cardinality(p_wait_ids), dbos._review_size()) as batch (first);
     end if;
 end;

@@ -90,6 +90,17 @@ begin
 end;
 $$;
 
+-- Puts signals that were taken back, for housekeeping alone.
+create or replace function dbos._keep_signals(p_subject_id text, p_waiter_id text, p_changes jsonb)
+returns void
+language plpgsql as $$
+begin
+    insert into dbos.signals (subject_id, waiter_id, change, is_wide)
+    select p_subject_id, p_waiter_id, nullif(news.change, ''), true
+    from jsonb_object_keys(p_changes) as news (change);
+end;
+$$;
+
 -- Deletes a batch of signals, and gives the waits to look at now. It postpones the others that they
 -- name. No index resumes the reading of one workflow's waits, so a claim leaves a long list to
 -- housekeeping, which notes its ids in one pass.
@@ -110,7 +121,9 @@ declare
     v_named record;
     v_left integer := 1000;
     v_most integer;
+    v_source_hash bigint;
     v_later bigint[] := '{}';
+    v_needs_help boolean := false;
 begin
     wait_ids := '{}';
     has_more := cardinality(v_taken) = 1000;
@@ -130,16 +143,27 @@ begin
         from taken
         group by taken.subject_id, taken.waiter_id
     loop
+        -- While a long list is being looked at, more of the same news waits, and so counts once.
+        v_source_hash := hashtextextended(v_news.subject_id || v_news.changes::text, 0);
+        perform from dbos.wait_reviews as review where review.source_hash = v_source_hash limit 1;
+        if found then
+            perform dbos._keep_signals(v_news.subject_id, v_news.waiter_id, v_news.changes);
+            has_more := true;
+            v_needs_help := true;
+            continue;
+        end if;
+
         -- Most name a wait or two, and are served however much the others have cost.
         v_most := case when p_is_claim then greatest(v_left, 5) end;
         v_named := dbos._named_waits(v_news.subject_id, v_news.waiter_id, v_news.changes, v_most);
         v_left := v_left - v_named.read_count;
 
         if v_named.read_count = v_most then
-            insert into dbos.signals (subject_id, waiter_id, change, is_wide)
-            select v_news.subject_id, v_news.waiter_id, nullif(news.change, ''), true
-            from jsonb_object_keys(v_news.changes) as news (change);
-            perform dbos._wake_housekeepers();
+            perform dbos._keep_signals(v_news.subject_id, v_news.waiter_id, v_news.changes);
+            v_needs_help := true;
+        elsif cardinality(v_named.wait_ids) > dbos._review_size() then
+            perform dbos._postpone_reviews(v_named.wait_ids, v_source_hash);
+            v_needs_help := true;
         elsif cardinality(wait_ids) + cardinality(v_named.wait_ids) <= dbos._review_size() then
             wait_ids := wait_ids || v_named.wait_ids;
         else
@@ -148,7 +172,7 @@ begin
     end loop;
 
     perform dbos._postpone_reviews(v_later);
-    if p_is_claim and cardinality(v_later) > dbos._review_size() then
+    if p_is_claim and (v_needs_help or cardinality(v_later) > dbos._review_size()) then
         perform dbos._wake_housekeepers();
     end if;
 end;
@@ -162,17 +186,30 @@ returns boolean
 language plpgsql as $$
 declare
     v_new constant record := dbos._take_signals(p_is_claim);
-    v_wait_ids constant bigint[] := v_new.wait_ids || dbos._take_reviews();
+    v_wait_ids bigint[] := v_new.wait_ids || dbos._take_reviews();
     v_busy bigint[];
+    v_last_id bigint;
 begin
-    if cardinality(v_wait_ids) = 0 then
-        return v_new.has_more;
-    end if;
+    -- Housekeeping goes on past batches that are all busy, once round at most, so that the waits of
+    -- a locked workflow hold up no others.
+    for v_batch in 1..100 loop
+        exit when cardinality(v_wait_ids) = 0;
+        v_busy := dbos._review_waits(v_wait_ids, p_now);
+        -- Not by counting, since a wait may be named twice.
+        if not v_wait_ids <@ v_busy then
+            perform dbos._postpone_reviews(v_busy);
+            return v_new.has_more or exists (select from dbos.wait_reviews);
+        end if;
 
-    v_busy := dbos._review_waits(v_wait_ids, p_now);
-    perform dbos._postpone_reviews(v_busy);
-    return v_new.has_more or (
-        cardinality(v_busy) < cardinality(v_wait_ids) and exists (select from dbos.wait_reviews)
-    );
+        v_last_id := coalesce(
+            v_last_id, (select max(review.review_id) from dbos.wait_reviews as review), 0
+        );
+        perform dbos._postpone_reviews(v_busy);
+        exit when p_is_claim or v_batch = 100 or not exists (
+            select from dbos.wait_reviews as review where review.review_id <= v_last_id
+        );
+        v_wait_ids := dbos._take_reviews();
+    end loop;
+    return v_new.has_more;
 end;
 $$;
