@@ -53,8 +53,8 @@ def suspend_parent(db, worker, count):
     return started.detail["ids"]
 
 
-def suspend_crowd(db, worker, **wait):
-    call(db, "enqueue_many", "job", ["[]"] * MANY, "jobs")
+def suspend_crowd(db, worker, count=MANY, **wait):
+    call(db, "enqueue_many", "job", ["[]"] * count, "jobs")
     items = [item(run, waits=[{"step_id": 0, **wait}]) for run in worker.claim(MANY)]
     assert set(verdicts(db, "suspend_workflows", *items)) == {"done"}
     keep_house(db)
@@ -141,3 +141,58 @@ def test_retention_reads_past_the_children_that_it_must_keep_a_batch_at_a_time(d
     assert len(passes) > 4
     assert max(passes) < 10_000
     assert len(rows(db, "select from dbos.workflow_status")) == MANY + 1
+
+
+def test_a_locked_parent_holds_up_no_look_that_is_postponed_behind_its_own(db, connect):
+    worker, holder, passer = shop(db), connect(), connect()
+    bystander = worker.take("bystander")
+    suspend(db, bystander, inbox(bystander))
+    children = suspend_parent(db, worker, 1500)
+    lock = "select from dbos.workflow_status where workflow_uuid = %s for no key update"
+    with holder.transaction():
+        holder.execute(lock, ["parent"])
+        call(db, "cancel_workflows", children)
+        keep_house(db)
+        with passer.transaction():
+            passer.execute(lock, ["bystander"])
+            send(db, bystander)
+            assert worker.claim() == []
+        keep_house(db)
+        assert ids(worker.claim()) == ["bystander"]
+
+
+def test_a_busy_stream_has_its_readers_noted_once_at_a_time(db):
+    worker = shop(db)
+    host = worker.take("host")
+    suspend_crowd(db, worker, 1500, kind="stream", id="host", key="s", offset=19)
+    noted = "select coalesce(sum(cardinality(wait_ids)), 0) from dbos.wait_reviews"
+    for step_id in range(20):
+        act(db, host, "write_stream", step_id, key="s", value="1")
+        assert worker.claim(0) == []
+        call(db, "keep_house", "shop")
+        assert rows(db, noted)[0][0] <= 1500
+    assert call(db, "check_invariants") == []
+    keep_house(db)
+    assert len(worker.claim(MANY)) == 1500
+
+
+def test_a_child_costs_the_same_however_many_a_rewind_has_forgotten(db):
+    worker, count = shop(db), 300
+    call(db, "register_queue", "elsewhere", application="other")
+
+    def start(parent, step_id, numbers):
+        inputs = [f"[{number}]" for number in numbers]
+        request = {"workflow_name": "job", "queue_name": "elsewhere", "many": True}
+        items = [item(parent, step_id=step_id, request=request | {"inputs": inputs})]
+        [started], read = counted(db, call, db, "start_children", items)
+        assert read < 30 * count
+        return started.detail["ids"]
+
+    forgotten = start(worker.take("parent"), 0, [*range(count), 0])
+    call(db, "cancel_workflow", "parent")
+    call(db, "rewind_workflow", "parent")
+    [parent] = worker.claim()
+    assert not set(start(parent, 0, range(count, 2 * count + 1))) & set(forgotten)
+    *found, new = start(parent, count + 1, [*range(count), 0, 0])
+    assert found == forgotten
+    assert new == f"parent-{2 * count + 2}"

@@ -53,6 +53,12 @@ def test_a_child_passes_over_a_workflow_that_commits_as_it_starts(db, worker, ot
         assert start(db, parent, **options) == [first, *others]
 
 
+def test_a_child_passes_over_that_of_a_deleted_parent_from_before_the_install(db, worker):
+    enqueue(db, "order-0", queue_name="elsewhere", application="shop", args="[0]")
+    db.execute("update dbos.workflow_status set arrival = null, parent_workflow_id = 'order'")
+    assert start(db, worker.take("order")) == ["order-0-retried"]
+
+
 def test_a_tick_passes_over_another_workflow_and_still_fires_once(db, hourly):
     enqueue(db, TICK)
     fire_at(db, f"{DAY} 01:30")
@@ -65,6 +71,8 @@ def test_a_tick_passes_over_another_workflow_and_still_fires_once(db, hourly):
 
 
 def test_a_tick_passes_over_a_workflow_that_commits_as_it_fires(db, hourly, other):
+    # A worker would give up on the lock and try again, which is the case with no race.
+    db.execute("alter function dbos._fire_ticks reset lock_timeout")
     move_clock_to(db, f"{DAY} 01:30")
     [span] = due_spans(db)
     with racing(other, db) as behind:

@@ -53,7 +53,8 @@ begin
         return true;
     end if;
 
-    v_is_doubtful := v_existing.arrival < p_parent.arrival
+    -- A row from before dbos_pg was installed has no arrival.
+    v_is_doubtful := coalesce(v_existing.arrival, 0) < p_parent.arrival
         or p_id = any(p_parent.aftermath_child_ids);
     -- A debounced workflow has no parent.
     if v_existing.is_debounced then
@@ -63,6 +64,35 @@ begin
     return v_existing.parent_workflow_id is not distinct from p_parent.workflow_uuid
         and (v_is_doubtful is not true or dbos._is_same_start(v_existing, p_child, p_input))
         and not dbos._has_started_child(p_parent.workflow_uuid, p_id);
+end;
+$$;
+
+-- The children that a rewind or a retry forgot and that no start has taken since, oldest first, of
+-- those that are the same start as one of p_inputs. Each comes with the first place of its input.
+create or replace function dbos._spare_children(
+    p_parent dbos.workflow_status, p_child dbos.workflow_status, p_inputs text[],
+    out ids text[], out places integer[]
+)
+language plpgsql stable as $$
+begin
+    select
+        array_agg(workflow.workflow_uuid order by workflow.arrival, workflow.workflow_uuid),
+        array_agg(asked.place order by workflow.arrival, workflow.workflow_uuid)
+    into ids, places
+    from dbos.workflow_status as workflow
+    cross join lateral (
+        select array_position(p_inputs, stored.inputs) from dbos.workflow_input as stored
+        where stored.workflow_uuid = workflow.workflow_uuid
+        -- Keeps the planner from searching twice.
+        offset 0
+    ) as asked (place)
+    where workflow.workflow_uuid = any(p_parent.aftermath_child_ids)
+        and workflow.parent_workflow_id || '' = p_parent.workflow_uuid
+        and case
+            when asked.place is null then false
+            when dbos._is_same_start(workflow, p_child, p_inputs[asked.place])
+                then not dbos._has_started_child(p_parent.workflow_uuid, workflow.workflow_uuid)
+        end;
 end;
 $$;
 
@@ -76,9 +106,13 @@ declare
     v_ids text[] := '{}';
     v_id text;
     v_input text;
+    v_inputs constant text[] := dbos._text_array(p_inputs);
     v_has_forgotten constant boolean := p_parent.aftermath_child_ids is not null;
+    v_spare_ids text[];
+    v_places integer[];
+    v_number integer;
 begin
-    for v_input in select jsonb_array_elements_text(p_inputs) loop
+    foreach v_input in array v_inputs loop
         v_id := dbos._child_id(p_parent.workflow_uuid, (p_step_id + cardinality(v_ids))::text);
         while not dbos._may_take_child_id(v_id, p_parent, p_child, v_input)
             or v_has_forgotten and v_id = any(v_ids)
@@ -88,22 +122,17 @@ begin
 
         -- The same start may have had another step id before.
         if v_has_forgotten and v_id <> all(p_parent.aftermath_child_ids) then
-            v_id := coalesce(
-                (
-                    select workflow.workflow_uuid from dbos.workflow_status as workflow
-                    where workflow.workflow_uuid = any(p_parent.aftermath_child_ids)
-                        and workflow.workflow_uuid <> all(v_ids)
-                        and workflow.parent_workflow_id = p_parent.workflow_uuid
-                        and case when dbos._is_same_start(workflow, p_child, v_input) then
-                            not dbos._has_started_child(
-                                p_parent.workflow_uuid, workflow.workflow_uuid
-                            )
-                        end
-                    order by workflow.arrival
-                    limit 1
-                ),
-                v_id
-            );
+            if v_places is null then
+                select spare.ids, coalesce(spare.places, '{}') into v_spare_ids, v_places
+                from dbos._spare_children(p_parent, p_child, v_inputs) as spare;
+            end if;
+            foreach v_number in array array_positions(v_places, array_position(v_inputs, v_input))
+            loop
+                v_places[v_number] := null;
+                continue when v_spare_ids[v_number] = any(v_ids);
+                v_id := v_spare_ids[v_number];
+                exit;
+            end loop;
         end if;
         v_ids := array_append(v_ids, v_id);
     end loop;
