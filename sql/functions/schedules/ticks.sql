@@ -31,6 +31,34 @@ language sql as $$
     where worker.application_name = p_application and dbos._is_alive(worker);
 $$;
 
+-- The first p_most of these schedules, passing over the busy ones if there are more to choose from.
+create or replace function dbos._first_free_schedules(p_ids text[], p_most integer)
+returns text[]
+language plpgsql as $$
+declare
+    v_free text[];
+begin
+    if coalesce(cardinality(p_ids), 0) <= p_most then
+        return p_ids;
+    end if;
+
+    begin
+        v_free := array(
+            select given.id from unnest(p_ids) as given (id)
+            where exists (
+                select from dbos.workflow_schedules as stored where stored.schedule_id = given.id
+                for no key update skip locked
+            )
+            limit p_most
+        );
+        -- Lets go of them, or a worker that is about to fire them would find them busy.
+        raise no_data_found;
+    exception when no_data_found then
+        return v_free;
+    end;
+end;
+$$;
+
 -- The spans (after, until] whose ticks are to be fired, or null if there are none. Live ones come
 -- first, the longest due in front, so that under overload all are late alike. Then come a few that
 -- make up for the past, at random, so that they share what time is left.
@@ -74,7 +102,14 @@ begin
         ),
 
         chosen as (
-            (select due.* from due where not due.is_past order by due.due_at limit 100)
+            select due.* from due
+            where not due.is_past and due.schedule_id = any((
+                select dbos._first_free_schedules(
+                    array_agg(live.schedule_id order by live.due_at), 100
+                )
+                from due as live
+                where not live.is_past
+            )::text[])
             union all
             (select due.* from due where due.is_past order by random() limit 20)
         )
@@ -135,9 +170,10 @@ end;
 $$;
 
 -- Enqueues a run for each tick that has none. Its id is the only guard against a second.
+-- Raises: 55P03 rather than wait for an open transaction that has one of the ids.
 create or replace function dbos._fire_ticks(p_schedule dbos.workflow_schedules, p_span jsonb)
 returns void
-language plpgsql as $$
+language plpgsql set lock_timeout = 25 as $$
 declare
     v_ticks constant text[] := dbos._text_array(p_span -> 'ticks');
     v_row dbos.workflow_status;
@@ -179,7 +215,7 @@ $$;
 
 -- Takes a due span back with its `ticks` as ISO times, how far they reach as `until`, and the
 -- `next_at` after that; or with an `error`. Does nothing, and returns false, if another worker has
--- dealt with the span or the schedule has changed. Safe to repeat.
+-- dealt with the span, the schedule has changed, or it or a run's id is busy. Safe to repeat.
 -- Locks: the schedule, unless it is busy.
 create or replace function dbos.fire_schedule(span jsonb)
 returns boolean
@@ -205,12 +241,27 @@ begin
         return false;
     end if;
 
+    -- A statement of its own, so that it sees what the last holder of the lock did.
+    if v_backfill_id is not null and not exists (
+        select from dbos.schedule_backfills as asked
+        where asked.backfill_id = v_backfill_id
+            and asked.fired_until = (span ->> 'fired_until')::bigint
+    ) then
+        return false;
+    end if;
+
     begin
         if v_error is null then
             perform dbos._fire_ticks(v_schedule, span);
         end if;
-    exception when invalid_parameter_value then
-        v_error := sqlerrm;
+    exception
+        when lock_not_available then
+            return false;
+        -- Whatever would fail each time must not undo the spans that share the commit.
+        when data_exception or program_limit_exceeded or integrity_constraint_violation
+            or raise_exception
+        then
+            v_error := sqlerrm;
     end;
 
     if v_error is not null then

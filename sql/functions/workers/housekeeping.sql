@@ -5,6 +5,18 @@ language sql as $$
     select pg_notify('dbos_pg_control', 'schedules');
 $$;
 
+-- A user's foreign key or trigger may refuse a deletion, which must not stop the other jobs.
+create or replace function dbos._try_retention()
+returns boolean
+language plpgsql as $$
+begin
+    return dbos._enforce_retention();
+exception when integrity_constraint_violation or raise_exception then
+    raise warning 'retention cannot delete old workflows: %', sqlerrm;
+    return false;
+end;
+$$;
+
 -- Safe to repeat.
 -- Locks: a bounded batch of rows for each job, skipping the busy ones.
 create or replace function dbos.keep_house(
@@ -22,7 +34,7 @@ begin
         dbos._deliver_signals(v_now, false),
         dbos._prune_rate_slots() = 1000,
         dbos._prune_queue_turns() = 1000,
-        dbos._enforce_retention()
+        dbos._try_retention()
     ]);
     due_spans := dbos._due_spans(application, v_now);
 
