@@ -7,3 +7,6 @@ create table dbos.last_waits (
 );
 comment on table dbos.last_waits is
 'What each workflow was waiting for when it last woke, for a replay to compare with its calls.';
+
+-- dbos._awaits_others takes its place.
+drop function if exists dbos._awaits_more(text, integer);

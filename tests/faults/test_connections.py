@@ -210,7 +210,8 @@ def test_an_enqueue_can_be_part_of_a_two_phase_commit(connect):
         install(db)
         listener.execute("listen dbos_pg_work; select dbos.want_wakeups('dbos_pg_work')")
         enqueue = "select dbos.enqueue('pay', application => 'shop')"
-        db.execute(f"begin; {enqueue}; prepare transaction 'one'")
+        schedule = "select dbos.create_schedule('yearly', 'pay', '@yearly', application => 'shop')"
+        db.execute(f"begin; {enqueue}; {schedule}; prepare transaction 'one'")
         db.execute("commit prepared 'one'")
 
         with dbos.Client(server.url(), "shop") as client:

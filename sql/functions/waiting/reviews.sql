@@ -123,15 +123,15 @@ begin
 end;
 $$;
 
--- True if a locked workflow has waits left among those that count as one.
-create or replace function dbos._awaits_more(p_id text, p_step_id integer)
+-- True if a locked workflow has other waits than p_over among those that count as one.
+create or replace function dbos._awaits_others(p_id text, p_step_id integer, p_over bigint[])
 returns boolean
 language plpgsql stable as $$
 begin
     -- A range, so that the scan runs backwards: the first children leave dead entries in front.
     perform from dbos.waits as wait
     where wait.workflow_uuid = p_id and wait.step_id between p_step_id and p_step_id
-        and wait.awaits_all
+        and wait.awaits_all and wait.wait_id <> all(p_over)
     order by wait.step_id desc
     limit 1;
     return found;
@@ -146,6 +146,7 @@ language plpgsql as $$
 declare
     v_wait dbos.waits;
     v_step_ids integer[] := '{}';
+    v_over bigint[] := '{}';
 begin
     busy_ids := '{}';
     for v_wait in select wait.* from dbos.waits as wait where wait.wait_id = any(p_wait_ids) loop
@@ -156,7 +157,7 @@ begin
                     is_woken := true;
                     return;
                 end if;
-                delete from dbos.waits as wait where wait.wait_id = v_wait.wait_id;
+                v_over := v_over || v_wait.wait_id;
                 v_step_ids := array_remove(v_step_ids, v_wait.step_id) || v_wait.step_id;
             else null;
         end case;
@@ -164,8 +165,12 @@ begin
 
     is_woken := exists (
         select from unnest(v_step_ids) as joined (step_id)
-        where not dbos._awaits_more(p_id, joined.step_id)
+        where not dbos._awaits_others(p_id, joined.step_id, v_over)
     );
+    -- The last of a join stay for the claim, which notes what was awaited.
+    if not is_woken then
+        delete from dbos.waits as wait where wait.wait_id = any(v_over);
+    end if;
 end;
 $$;
 

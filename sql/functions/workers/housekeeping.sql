@@ -2,7 +2,7 @@
 create or replace function dbos._wake_housekeepers()
 returns void
 language sql as $$
-    select pg_notify('dbos_pg_control', 'schedules');
+    select pg_notify('dbos_pg_control', 'schedules') where dbos._may_notify();
 $$;
 
 -- A user's foreign key or trigger may refuse a deletion, which must not stop the other jobs.
