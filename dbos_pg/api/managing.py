@@ -5,9 +5,11 @@ A plural maps each id to what happened to it, where the singular raises Workflow
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
+from functools import partial
 from typing import Any, TypedDict, Unpack
 
 from dbos_pg.api.engine_access import EngineAccess
+from dbos_pg.api.rows import StoredMessage, read_rows
 from dbos_pg.calls.twins import twins
 from dbos_pg.core.arguments import (
     Duration,
@@ -55,13 +57,40 @@ class Managing(EngineAccess):
         """Delete workflows and, with `children`, their descendants."""
         return self._many("delete", workflow_ids, children=bool(children))
 
-    def _resume_workflow(self, workflow_id: str, **to: Unpack[Placement]) -> Operation[str]:
-        """Put a workflow back on its queue. Returns "resumed", or "already_finished"."""
-        return self._one("resume", workflow_id, **_placed(to, Placement))
+    def _resume_workflow(
+        self,
+        workflow_id: str,
+        *,
+        only_stopped: bool = False,
+        children: bool = False,
+        **to: Unpack[Placement],
+    ) -> Operation[str]:
+        """Put a workflow back on its queue. Returns "resumed", "not_stopped" or "already_finished".
 
-    def _resume_workflows(self, workflow_ids: Ids, **to: Unpack[Placement]) -> Outcomes:
-        """Put workflows back on their queues."""
-        return self._many("resume", workflow_ids, **_placed(to, Placement))
+        Without `only_stopped` it takes a running workflow too, whose step then starts again.
+        """
+        return self._one("resume", workflow_id, **_resuming(only_stopped, children, to))
+
+    def _resume_workflows(
+        self,
+        workflow_ids: Ids,
+        *,
+        only_stopped: bool = False,
+        children: bool = False,
+        **to: Unpack[Placement],
+    ) -> Outcomes:
+        """Resume workflows and, with `children`, their cancelled descendants."""
+        return self._many("resume", workflow_ids, **_resuming(only_stopped, children, to))
+
+    def _retry_now(self, workflow_id: str) -> Operation[str]:
+        """End the back-off of a workflow's steps. Returns "retried", or "not_backing_off"."""
+        require_string(workflow_id=workflow_id)
+        return self._forward("retryNow", Call("retry_now", workflow_id=workflow_id), str)
+
+    def _retry_workflows_now(self, workflow_ids: Ids) -> Outcomes:
+        """Have the steps that are backing off make their next attempt at once."""
+        call = Call("retry_workflows_now", workflow_ids=to_strings("workflow_ids", workflow_ids))
+        return self._forward_plural("retryWorkflowsNow", call)
 
     def _retry_workflow(
         self, workflow_id: str, *, force: bool = False, **to: Unpack[Restart]
@@ -115,6 +144,26 @@ class Managing(EngineAccess):
         """Maps each id to that of its fork, or to None if it does not exist."""
         arguments = {"timeout": to_interval("timeout", timeout), **_from_step(start_step, to)}
         return self._many("fork", workflow_ids, **arguments)
+
+    def _list_workflow_messages(
+        self, workflow_id: str, *, with_payloads: bool = True
+    ) -> Operation[list[StoredMessage]]:
+        """A workflow's messages, oldest first, with what has become of each."""
+        require_string(workflow_id=workflow_id)
+        call = Call(
+            "list_workflow_messages", workflow_id=workflow_id, with_payloads=bool(with_payloads)
+        )
+        read = partial(read_rows, call=call, kind=StoredMessage)
+        return self._operate("listWorkflowMessages", read, list[StoredMessage])
+
+    def _discard_message(self, workflow_id: str, message_id: str) -> Operation[str]:
+        """Discard a message that is unread, or that a `recv` rejected.
+
+        Returns "discarded", "already_discarded" or "already_received".
+        """
+        require_string(workflow_id=workflow_id, message_id=message_id)
+        call = Call("discard_message", workflow_id=workflow_id, message_id=message_id)
+        return self._forward("discardMessage", call, str)
 
     def _set_workflow_delay(
         self, workflow_id: str, delay: Duration | None = None, *, until: datetime | None = None
@@ -182,10 +231,14 @@ class Managing(EngineAccess):
     resume_workflows, resume_workflows_async = twins(_resume_workflows)
     retry_workflow, retry_workflow_async = twins(_retry_workflow)
     retry_workflows, retry_workflows_async = twins(_retry_workflows)
+    retry_now, retry_now_async = twins(_retry_now)
+    retry_workflows_now, retry_workflows_now_async = twins(_retry_workflows_now)
     rewind_workflow, rewind_workflow_async = twins(_rewind_workflow)
     rewind_workflows, rewind_workflows_async = twins(_rewind_workflows)
     fork_workflow, fork_workflow_async = twins(_fork_workflow)
     fork_workflows, fork_workflows_async = twins(_fork_workflows)
+    list_workflow_messages, list_workflow_messages_async = twins(_list_workflow_messages)
+    discard_message, discard_message_async = twins(_discard_message)
     set_workflow_delay, set_workflow_delay_async = twins(_set_workflow_delay)
     set_workflow_version, set_workflow_version_async = twins(_set_workflow_version)
     update_workflow_attributes, update_workflow_attributes_async = twins(
@@ -212,6 +265,11 @@ def _placed(to: Mapping[str, Any], kind: type) -> dict[str, Any]:
     require_known(to, kind)
     require_text(**to)
     return {"queue_name" if name == "queue" else name: value for name, value in to.items()}
+
+
+def _resuming(only_stopped: bool, children: bool, to: Placement) -> dict[str, Any]:
+    which = {"only_stopped": bool(only_stopped) or None, "children": bool(children) or None}
+    return which | _placed(to, Placement)
 
 
 def _from_step(start_step: int, to: Restart) -> dict[str, Any]:

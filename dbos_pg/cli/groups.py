@@ -4,14 +4,19 @@ from collections.abc import Callable
 
 import typer
 
-from dbos_pg.cli import inspecting, managing, producing, queues, schedules
+from dbos_pg.cli import inspecting, managing, messages, producing, queues, schedules
+from dbos_pg.cli.dry_run import with_dry_run
 from dbos_pg.cli.options import DiscreetCommand
+
+# Every other command takes --dry-run.
+_ONLY_READ = {"list", "show", "steps", "messages", "explain", "result"}
 
 
 def _group(name: str, help: str, **commands: Callable[..., None]) -> typer.Typer:
     group = typer.Typer(name=name, help=help, no_args_is_help=True)
     for command, function in commands.items():
-        group.command(command, cls=DiscreetCommand)(function)
+        add = group.command(command.replace("_", "-"), cls=DiscreetCommand)
+        add(function if command in _ONLY_READ else with_dry_run(function))
     return group
 
 
@@ -21,13 +26,16 @@ workflow = _group(
     list=inspecting.list_workflows,
     show=inspecting.show,
     steps=inspecting.steps,
+    messages=messages.list_messages,
     explain=inspecting.explain,
     result=inspecting.result,
     enqueue=producing.enqueue,
     send=producing.send,
+    discard_message=messages.discard,
     cancel=managing.cancel,
     resume=managing.resume,
     retry=managing.retry,
+    retry_now=managing.retry_now,
     rewind=managing.rewind,
     fork=managing.fork,
     delete=managing.delete,

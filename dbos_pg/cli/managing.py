@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from collections.abc import Container
 from datetime import timedelta
 from typing import Annotated
 
@@ -16,9 +17,10 @@ from dbos_pg.cli.options import (
     duration_option,
     text_option,
 )
-from dbos_pg.cli.output import progress, say
+from dbos_pg.cli.output import is_dry_run, progress, say, say_as_is
 from dbos_pg.cli.printing import Row, print_json, print_table
-from dbos_pg.cli.session import call, session
+from dbos_pg.cli.session import Session, session
+from dbos_pg.errors import DBOSError
 
 # Each batch is a transaction, so that no workflow stays locked for long.
 BATCH_SIZE = 500
@@ -31,8 +33,8 @@ Children = Annotated[bool, typer.Option("--children", help="Their descendants to
 Force = Annotated[
     bool, typer.Option("--force", help="Even if other tasks' steps would then run again.")
 ]
-DryRun = Annotated[
-    bool, typer.Option("--dry-run", help="Only list the recorded steps that it would forget.")
+OnlyStopped = Annotated[
+    bool, typer.Option("--only-stopped", help="Leave alone any that is not cancelled or parked.")
 ]
 FromStep = Annotated[int, typer.Option(min=0, metavar="N", help="The first step to run again.")]
 
@@ -55,12 +57,15 @@ def resume(
     ids: Ids,
     queue: Queue = None,
     partition_key: PartitionKey = None,
+    only_stopped: OnlyStopped = False,
+    children: Children = False,
     as_json: AsJson = False,
     database_url: DatabaseUrl = None,
 ) -> None:
     """Put cancelled or parked workflows back on their queues."""
     to = {"queue_name": queue, "partition_key": partition_key}
-    _apply("resume", "resumed", ids, as_json, database_url, **to)
+    which = {"only_stopped": only_stopped or None, "children": children or None}
+    _apply("resume", "resumed", ids, as_json, database_url, **to, **which)
 
 
 def retry(
@@ -69,21 +74,20 @@ def retry(
     partition_key: PartitionKey = None,
     version: Version = None,
     force: Force = False,
-    dry_run: DryRun = False,
     as_json: AsJson = False,
     database_url: DatabaseUrl = None,
 ) -> None:
     """Run failed workflows again, from the step that failed."""
-    if not dry_run:
-        to = {"queue_name": queue, "partition_key": partition_key, "version": version}
-        _apply("retry", "retried", ids, as_json, database_url, force=force or None, **to)
-        return
-    with session(database_url) as database:
-        rows = [r for each in _read(ids) for r in database.call("explain_retry", workflow_id=each)]
-    if as_json:
-        print_json(rows)
+    to = {"queue_name": queue, "partition_key": partition_key, "version": version}
+    if is_dry_run.get():
+        _explain_retry(_read(ids), as_json, database_url, force=force or None, **to)
     else:
-        print_table(rows, if_empty="No recorded step would run again.")
+        _apply("retry", "retried", ids, as_json, database_url, force=force or None, **to)
+
+
+def retry_now(ids: Ids, as_json: AsJson = False, database_url: DatabaseUrl = None) -> None:
+    """Have steps that are backing off make their next attempt at once."""
+    _apply("retry", "retried", ids, as_json, database_url, suffix="_now")
 
 
 def rewind(
@@ -119,45 +123,96 @@ def fork(
         return
     if len(given := _read(ids)) != 1:
         raise typer.BadParameter("it takes exactly one workflow to fork", param_hint="--new-id")
-    call(database_url, "fork_workflow", workflow_id=given[0], new_workflow_id=new_id, **arguments)
-    _print([{"workflow_id": given[0], "outcome": "forked", "fork_id": new_id}], as_json)
+    with session(database_url) as database:
+        database.call("fork_workflow", workflow_id=given[0], new_workflow_id=new_id, **arguments)
+    row = {"workflow_id": given[0], "outcome": "forked", "fork_id": new_id}
+    print_outcomes([row], "forked", as_json, database.unchanged)
+
+
+def print_outcomes(
+    rows: list[Row], wanted: str, as_json: bool, unchanged: Container[str] = ()
+) -> None:
+    """Programs read the engine's own word in JSON. People are told where that changed nothing."""
+    shown = [_as_shown(row, wanted, () if as_json else unchanged) for row in rows]
+    if as_json:
+        print_json(shown)
+    else:
+        print_table(shown, if_empty="No ids were given.")
+    if len(rows) > 1:
+        _say_counts([_as_shown(row, wanted, unchanged) for row in rows])
+
+
+def _as_shown(row: Row, wanted: str, unchanged: Container[str]) -> Row:
+    if row["workflow_id"] in unchanged:
+        return row | {"outcome": "unchanged"}
+    if is_dry_run.get() and row["outcome"] == wanted:
+        # A fork that was rolled back has no id.
+        return row | {"outcome": f"would_be_{wanted}"} | dict.fromkeys(row.keys() & {"fork_id"})
+    return row
+
+
+def _say_counts(rows: list[Row]) -> None:
+    counts = Counter(row["outcome"].replace("_", " ") for row in rows)
+    say_as_is(", ".join(f"{count:,} {outcome}" for outcome, count in counts.items()) + ".")
 
 
 def _apply(
-    verb: str, wanted: str, ids: list[str], as_json: bool, url: str | None, **arguments: object
+    verb: str,
+    wanted: str,
+    ids: list[str],
+    as_json: bool,
+    url: str | None,
+    suffix: str = "",
+    **arguments: object,
 ) -> None:
     """Exits with 1 unless each workflow that was named had the `wanted` outcome."""
     given = _read(ids)
     done: dict[str, Row] = {}
-    try:
-        with session(url) as database, progress(verb.capitalize(), len(given)) as report:
-            for start in range(0, len(given), BATCH_SIZE):
-                batch = given[start : start + BATCH_SIZE]
-                for row in database.call(f"{verb}_workflows", workflow_ids=batch, **arguments):
-                    # An earlier batch may have reached it as a descendant.
-                    done.setdefault(row["workflow_id"], row)
-                report(start + len(batch))
-    finally:
-        # Earlier batches have committed, whatever stopped this one.
-        if done or not given:
-            _print(list(done.values()), as_json)
+    with session(url) as database:
+        try:
+            _in_batches(database, f"{verb}_workflows{suffix}", given, done, **arguments)
+        finally:
+            # Earlier batches have committed, whatever stopped this one.
+            if done or not given:
+                print_outcomes(list(done.values()), wanted, as_json, database.unchanged)
     if any(row["outcome"] == "would_repeat" for row in done.values()):
         say("Other tasks' steps would run again: --dry-run lists them, and --force goes ahead.")
     if any(done[each]["outcome"] != wanted for each in given):
         raise typer.Exit(1)
 
 
+def _in_batches(
+    database: Session, function: str, ids: list[str], done: dict[str, Row], **arguments: object
+) -> None:
+    with progress(function.partition("_")[0].capitalize(), len(ids)) as report:
+        for start in range(0, len(ids), BATCH_SIZE):
+            batch = ids[start : start + BATCH_SIZE]
+            # An earlier batch may have reached some as descendants.
+            rest = [each for each in batch if each not in done]
+            for row in database.call(function, workflow_ids=rest, **arguments):
+                done.setdefault(row["workflow_id"], row)
+            report(start + len(batch))
+
+
+def _explain_retry(ids: list[str], as_json: bool, url: str | None, **arguments: object) -> None:
+    """Its data are the steps that would be forgotten, which even a reader may ask for."""
+    with session(url) as database:
+        rows = [row for each in ids for row in database.call("explain_retry", workflow_id=each)]
+    if as_json:
+        print_json(rows)
+    else:
+        print_table(rows, if_empty="No recorded step would run again.")
+    done: dict[str, Row] = {}
+    try:
+        with session(url) as database:
+            _in_batches(database, "retry_workflows", ids, done, **arguments)
+    except DBOSError as refusal:
+        say(f"error: {refusal}")
+    if done:
+        _say_counts([_as_shown(row, "retried", ()) for row in done.values()])
+
+
 def _read(ids: list[str]) -> list[str]:
     if ids == ["-"]:
         ids = [line.rstrip("\r\n") for line in sys.stdin if line.strip()]
     return list(dict.fromkeys(ids))
-
-
-def _print(rows: list[Row], as_json: bool) -> None:
-    if as_json:
-        print_json(rows)
-    else:
-        print_table(rows, if_empty="No ids were given.")
-    if len(rows) > 1:
-        counts = Counter(row["outcome"].replace("_", " ") for row in rows)
-        say(", ".join(f"{count:,} {outcome}" for outcome, count in counts.items()) + ".")

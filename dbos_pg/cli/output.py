@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from rich.console import Console
 from rich.text import Text
@@ -11,6 +12,8 @@ from rich.text import Text
 from dbos_pg.errors import DBOSError
 
 SECONDS_BETWEEN_PROGRESS_LINES = 2
+
+is_dry_run = ContextVar("is_dry_run", default=False)
 
 _console = Console(stderr=True, soft_wrap=True)
 # Control characters, those that break or reorder a line, and halves of surrogate pairs.
@@ -23,7 +26,19 @@ def printable(text: str) -> str:
 
 
 def say(message: str) -> None:
+    say_as_is(_as_forecast(message) if is_dry_run.get() else message)
+
+
+def say_as_is(message: str) -> None:
+    """For words that hold in a dry run too."""
     _console.print(Text(printable(message)))
+
+
+def _as_forecast(message: str) -> str:
+    # Most reports are like "Paused queue mail."
+    if re.match(r"([A-Z][a-z]+ed|Sent|Set)\b", message):
+        return f"Would have {message[0].lower()}{message[1:]}"
+    return f"Without --dry-run: {message}"
 
 
 @contextmanager

@@ -6,9 +6,10 @@ from contextlib import contextmanager
 import psycopg
 
 from dbos_pg.api.rows import readable_cursor
+from dbos_pg.cli.output import is_dry_run, say
 from dbos_pg.cli.printing import Row
-from dbos_pg.db.calls import Call
-from dbos_pg.db.connection import Connection, connect
+from dbos_pg.db.calls import UNCHANGED, Call
+from dbos_pg.db.connection import Connection, connect, log_warning
 from dbos_pg.db.database import explained
 from dbos_pg.errors import DBOSError, InvalidArgument, SchemaError, WorkflowNotFound
 
@@ -16,10 +17,14 @@ from dbos_pg.errors import DBOSError, InvalidArgument, SchemaError, WorkflowNotF
 class Session:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
+        # The workflows of which the engine has warned that a call left them as they were.
+        self.unchanged: set[str | None] = set()
+        connection.remove_notice_handler(log_warning)
+        connection.add_notice_handler(self._warn)
 
     def query(self, statement: str, *parameters: object) -> list[Row]:
         # An explicit transaction is `read committed`, whatever the database's default.
-        with self.connection.transaction():
+        with self.connection.transaction(force_rollback=is_dry_run.get()):
             return readable_cursor(self.connection).execute(statement, parameters).fetchall()
 
     def call(self, function: str, /, **arguments: object) -> list[Row]:
@@ -30,6 +35,12 @@ class Session:
         for row in self.query("select * from dbos.workflows where workflow_id = %s", workflow_id):
             return row
         raise WorkflowNotFound(f"workflow_id {workflow_id!r} does not exist")
+
+    def _warn(self, notice: psycopg.errors.Diagnostic) -> None:
+        if notice.severity_nonlocalized == "WARNING":
+            say(f"warning: {notice.message_primary}")
+        if notice.sqlstate == UNCHANGED:
+            self.unchanged.add(notice.message_detail)
 
 
 @contextmanager

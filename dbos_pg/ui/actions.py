@@ -2,6 +2,7 @@
 
 from starlette.responses import Response
 
+from dbos_pg.db.calls import BACKING_OFF, CHILDREN_LEFT, PAST_THE_END, UNCHANGED
 from dbos_pg.ui.requests import Visit
 from dbos_pg.ui.store import Store
 
@@ -12,6 +13,12 @@ OUTCOMES = {
     "forked": "Forked. This is the copy.",
     "already_finished": "Nothing changed: it had already finished.",
     "not_failed": "Nothing changed: it is no longer in error.",
+    "not_stopped": "Nothing changed: it is no longer cancelled or parked.",
+    # A warning takes the place of the outcome.
+    UNCHANGED: "Nothing was started: this fork already existed, and was made with other settings.",
+    CHILDREN_LEFT: "Some of its children stay cancelled, and it gets an error if it awaits one.",
+    BACKING_OFF: "A step is still backing off. To try it at once: dbos-pg workflow retry-now.",
+    PAST_THE_END: "Forked from past the last step, so this copy runs no recorded step again.",
 }
 
 
@@ -20,7 +27,8 @@ def cancel(visit: Visit, store: Store) -> Response:
 
 
 def resume(visit: Visit, store: Store) -> Response:
-    return _apply(visit, store, "resume_workflow")
+    children = visit.text("children") is not None
+    return _apply(visit, store, "resume_workflow", only_stopped=True, children=children)
 
 
 def retry(visit: Visit, store: Store) -> Response:
@@ -35,10 +43,14 @@ def fork(visit: Visit, store: Store) -> Response:
         new_workflow_id=visit.typed("new_id"),
         version=visit.typed("version"),
     )
-    return visit.redirect("/workflow", id=fork_id, done="forked")
+    return visit.redirect("/workflow", id=fork_id, done=_notice(store, "forked"))
 
 
 def _apply(visit: Visit, store: Store, function: str, **arguments: object) -> Response:
     workflow_id = visit.required("id")
     [(outcome,)] = store.call(function, workflow_id=workflow_id, **arguments)
-    return visit.redirect("/workflow", id=workflow_id, done=outcome)
+    return visit.redirect("/workflow", id=workflow_id, done=_notice(store, outcome))
+
+
+def _notice(store: Store, outcome: str) -> str:
+    return next((code for code in reversed(store.warnings) if code in OUTCOMES), outcome)

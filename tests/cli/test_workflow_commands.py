@@ -2,6 +2,8 @@ import pytest
 
 import dbos_pg as dbos
 from dbos_pg.cli import inspecting, managing, output
+from tests.sql.engine import Worker, call
+from tests.sql.test_suspension import suspend
 from tests.support import wait_until
 
 NASTY = "[red]x[/]\x1b[2J\x9b\u202e\nend"
@@ -107,6 +109,29 @@ def test_bulk_changes_report_progress_and_each_outcome(run, monkeypatch):
     assert run("workflow retry a").status == 1
     assert run("workflow delete -", stdin=run("workflow list --ids").out).status == 0
     assert run("workflow delete - --json")[:2] == (0, "[]\n")
+
+
+def test_a_call_that_changes_nothing_does_not_look_done(run, db):
+    call(db, "register_queue", "jobs", application="shop")
+    worker = Worker(db, "worker")
+    worker.fail(held := worker.take(NASTY), retry_in_ms=600_000)
+    suspend(db, held, {"kind": "retry", "wake_in_ms": 600_000})
+
+    ran = run("workflow resume --only-stopped", NASTY)
+    assert (ran.status, ran.out.split()[-1]) == (1, "not_stopped")
+    ran = run("workflow resume", NASTY)
+    assert (ran.status, ran.out.split()[-1]) == (0, "unchanged")
+    assert "workflow retry-now" in ran.err
+    assert "\x1b" not in ran.err
+    assert run("workflow resume --json", NASTY).json[0]["outcome"] == "resumed"
+    assert [run("workflow retry-now", NASTY).status for _ in range(2)] == [0, 1]
+
+    assert "forked" in run("workflow fork --new-id f", NASTY).out
+    assert "unchanged" in run("workflow fork --new-id f --version 2", NASTY).out
+
+    run("""workflow send f '"yes"' --idempotency-key k""")
+    assert [run("workflow discard-message f k").status for _ in range(2)] == [0, 1]
+    assert run("workflow messages f").out.splitlines()[1].split()[:2] == ["k::f", "discarded"]
 
 
 def test_mistakes_are_named(run, empty_database_url):

@@ -19,13 +19,16 @@ class Operators(World):
         for member in self.model.family(id, children).intersection(unfinished):
             self.model.workflows[member].stop("CANCELLED")
 
-    @move(when(), pick=picks)
-    def resume(self, pick):
+    @move(when(), pick=picks, only_stopped=st.booleans())
+    def resume(self, pick, only_stopped):
         id, workflow = self.existing(pick)
-        has_outcome = workflow.status in ("SUCCESS", "ERROR")
-        outcome = value(self.db, "resume_workflow", id)
-        assert outcome == ("already_finished" if has_outcome else "resumed")
-        if not has_outcome:
+        outcome = value(self.db, "resume_workflow", id, only_stopped=only_stopped)
+        if workflow.status in ("SUCCESS", "ERROR"):
+            assert outcome == "already_finished"
+        elif only_stopped and workflow.status in ACTIVE:
+            assert outcome == "not_stopped"
+        else:
+            assert outcome == "resumed"
             workflow.requeue()
 
     @move(when("ERROR"), pick=picks)

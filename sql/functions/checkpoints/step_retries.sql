@@ -8,6 +8,18 @@ language sql as $$
     select 'done';
 $$;
 
+-- When a step's next attempt is due. Null if none has failed.
+create or replace function dbos._retry_at(p_id text, p_step_id integer)
+returns bigint
+language plpgsql stable as $$
+begin
+    return (
+        select failed.retry_at from dbos.step_failures as failed
+        where failed.workflow_uuid = p_id and failed.function_id = p_step_id
+    );
+end;
+$$;
+
 -- Safe to repeat, which is how a worker learns that the back-off is over.
 -- Locks: each item's workflow, skipping the busy ones.
 create or replace function dbos.fail_attempts(items jsonb)
@@ -52,9 +64,7 @@ begin
                 call_number = excluded.call_number
             where failed.failures < excluded.failures;
 
-            select dbos._waiting_until(failed.retry_at) into detail
-            from dbos.step_failures as failed
-            where failed.workflow_uuid = v_item.workflow_id and failed.function_id = v_item.step_id;
+            detail := dbos._waiting_until(dbos._retry_at(v_item.workflow_id, v_item.step_id));
             verdict := case when detail is null then 'done' else 'waiting' end;
         end if;
         return next;

@@ -53,7 +53,57 @@ begin
 end;
 $$;
 
--- Safe to repeat with the same new_workflow_id.
+-- Raises: 22023.
+create or replace function dbos._check_start_step(p_row dbos.workflow_status, p_step integer)
+returns void
+language plpgsql as $$
+declare
+    v_last constant integer := (
+        select max(step.function_id) from dbos.operation_outputs as step
+        where step.workflow_uuid = p_row.workflow_uuid
+    );
+    v_message constant text := format(
+        'start_step %s is past the end of workflow %L, %s, so no recorded step runs again. '
+        'Steps count from 0',
+        p_step, p_row.workflow_uuid, coalesce('whose last step is ' || v_last, 'which has no steps')
+    );
+begin
+    if p_step > coalesce(v_last + 1, 0) then
+        perform dbos._warn_or_refuse(p_row.workflow_uuid, '01DB5', '22023', v_message);
+    -- Keeping every step makes sense, even of a finished workflow if its code has changed.
+    elsif p_step > v_last and p_row.status in ('SUCCESS', 'ERROR') then
+        perform dbos._warn_about(p_row.workflow_uuid, '01DB5', v_message);
+    end if;
+end;
+$$;
+
+-- For a new id that exists. Only the request that made it may have it without a word.
+-- Raises: DB001.
+create or replace function dbos._check_repeated_fork(p_source_id text, p_id text, p_arguments jsonb)
+returns void
+language plpgsql as $$
+declare
+    v_arguments jsonb;
+begin
+    select request.arguments into v_arguments
+    from dbos.workflow_status as workflow
+    left join dbos.fork_requests as request on workflow.workflow_uuid = request.workflow_uuid
+    where workflow.workflow_uuid = p_id and workflow.forked_from is not distinct from p_source_id;
+
+    if not found then
+        raise exception 'new_workflow_id % belongs to another workflow', quote_literal(p_id)
+            using errcode = 'DB001';
+    elsif v_arguments is distinct from p_arguments then
+        perform dbos._warn_or_refuse(p_source_id, '01DB1', 'DB001', format(
+            'new_workflow_id %L is already a fork of %L, made with %s, so nothing starts. '
+            'For another fork, give another id',
+            p_id, p_source_id, coalesce(v_arguments::text, 'arguments that were not recorded')
+        ));
+    end if;
+end;
+$$;
+
+-- Safe to repeat with the same arguments, new_workflow_id among them.
 -- Locks: the source. Raises: 22023, DB001, DB002.
 create or replace function dbos.fork_workflow(
     workflow_id text,
@@ -74,7 +124,12 @@ declare
     v_source dbos.workflow_status := dbos._lock_workflow(workflow_id);
     v_fork dbos.workflow_status;
     v_input text;
+    v_arguments constant jsonb := jsonb_strip_nulls(jsonb_build_object(
+        'start_step', v_below, 'queue_name', queue_name, 'partition_key', partition_key,
+        'version', version, 'timeout_ms', dbos._to_ms(timeout)
+    ));
 begin
+    perform dbos._check_start_step(v_source, v_below);
     v_source.application_version := null;
     v_source := dbos._placed(v_source, queue_name, partition_key, version);
 
@@ -110,13 +165,9 @@ begin
         perform dbos._copy_history(workflow_id, v_id, v_below);
         update dbos.workflow_status as workflow set was_forked_from = true
         where workflow.workflow_uuid = workflow_id;
-    elsif not exists (
-        select from dbos.workflow_status as workflow
-        where workflow.workflow_uuid = v_id
-            and workflow.forked_from is not distinct from workflow_id
-    ) then
-        raise exception 'new_workflow_id % belongs to another workflow', quote_literal(v_id)
-            using errcode = 'DB001';
+        insert into dbos.fork_requests (workflow_uuid, arguments) values (v_id, v_arguments);
+    else
+        perform dbos._check_repeated_fork(workflow_id, v_id, v_arguments);
     end if;
     return v_id;
 end;

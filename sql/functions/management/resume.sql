@@ -57,37 +57,113 @@ begin
 end;
 $$;
 
+-- Says what a resume is about to do to p_row, or leave undone. p_to is where it goes.
+-- Raises: 22023.
+create or replace function dbos._warn_of_resume(
+    p_row dbos.workflow_status, p_to dbos.workflow_status
+)
+returns void
+language plpgsql as $$
+declare
+    v_id constant text := p_row.workflow_uuid;
+begin
+    if p_row.status = 'PENDING' and p_row.owner_xid is not null then
+        perform dbos._warn_or_refuse(v_id, '01DB2', '22023', format(
+            'workflow %L is running, so a resume starts any step that is under way a second time. '
+            'The option "only_stopped" takes only a cancelled or parked workflow',
+            v_id
+        ));
+    elsif (p_row.status = 'ENQUEUED' or dbos._is_suspended(p_row))
+        and p_to.queue_name = dbos._waking_queue(p_row.queue_name)
+        and p_to.queue_partition_key is not distinct from p_row.queue_partition_key
+        and p_row.workflow_deadline_epoch_ms is null
+    then
+        perform dbos._warn_about(v_id, '01DB1', format(
+            'workflow %L has not stopped, so after a resume it waits as before', v_id
+        ));
+    end if;
+end;
+$$;
+
+create or replace function dbos._warn_of_back_off(p_row dbos.workflow_status)
+returns void
+language plpgsql as $$
+declare
+    v_step_id constant integer := (dbos._steps_backing_off(p_row))[1];
+begin
+    if v_step_id is not null then
+        perform dbos._warn_about(p_row.workflow_uuid, '01DB4', format(
+            'step %s of workflow %L is backing off, which a resume does not end. '
+            'retry_now does, or "dbos-pg workflow retry-now"',
+            v_step_id, p_row.workflow_uuid
+        ));
+    end if;
+end;
+$$;
+
+-- Locks: the workflows and, with `children`, their descendants. Raises: 22023.
 create or replace function dbos.resume_workflows(
-    workflow_ids text[], queue_name text default null, partition_key text default null
+    workflow_ids text[],
+    queue_name text default null,
+    partition_key text default null,
+    only_stopped boolean default false,
+    children boolean default false
 )
 returns table (workflow_id text, outcome text)
 language plpgsql as $$
 declare
-    v_locked text[];
+    v_locked constant text[] := dbos._lock_workflows(workflow_ids, children);
     v_given record;
     v_row dbos.workflow_status;
+    v_to dbos.workflow_status;
+    v_heads text[] := '{}';
+    v_resumed text[] := '{}';
+    v_descendants text[];
 begin
-    v_locked := dbos._lock_workflows(workflow_ids);
     for v_given in select given.* from dbos._rows_of(workflow_ids, v_locked) as given loop
         workflow_id := v_given.id;
         v_row := v_given.found_row;
         outcome := case
             when v_row.workflow_uuid is null then 'not_found'
-            when v_row.status in ('SUCCESS', 'ERROR') then 'already_finished'
-            else 'resumed'
+            when only_stopped and dbos._is_active(v_row.status) then 'not_stopped'
+            when v_row.status not in ('SUCCESS', 'ERROR') then 'resumed'
+            when only_stopped or children is not true then 'already_finished'
+            when dbos._only_lost_children(v_row) then 'resumed'
+            else 'already_finished'
         end;
+
         if outcome = 'resumed' then
-            perform dbos._requeue(dbos._placed(v_row, queue_name, partition_key, null));
+            v_to := dbos._placed(v_row, queue_name, partition_key, null);
+            perform dbos._warn_of_resume(v_row, v_to);
+            perform dbos._retry(v_to);
+            v_resumed := v_resumed || workflow_id;
+            v_row.status := 'ENQUEUED';
+        end if;
+        perform dbos._warn_of_back_off(v_row), dbos._warn_of_fatal_cancellations(v_row);
+        if outcome = 'resumed' or outcome = 'already_finished' and only_stopped is not true then
+            v_heads := v_heads || workflow_id;
         end if;
         return next;
     end loop;
+
+    if children then
+        v_descendants := dbos._resume_descendants(v_heads, array_remove(workflow_ids, null));
+        return query select unnest(v_descendants), 'resumed';
+    end if;
+    -- Last, since a child may have been named after its parent.
+    perform dbos._warn_of_children_left(resumed.id)
+    from unnest(v_resumed || v_descendants) as resumed (id);
 end;
 $$;
 comment on function dbos.resume_workflows is
-'Puts workflows back on their queues: `resumed`, `already_finished`, `not_found`.';
+'Puts workflows back on their queues: `resumed`, `not_stopped`, `already_finished`, `not_found`.';
 
 create or replace function dbos.resume_workflow(
-    workflow_id text, queue_name text default null, partition_key text default null
+    workflow_id text,
+    queue_name text default null,
+    partition_key text default null,
+    only_stopped boolean default false,
+    children boolean default false
 )
 returns text
 language plpgsql as $$
@@ -95,7 +171,10 @@ language plpgsql as $$
 begin
     return dbos._found(workflow_id, (
         select done.outcome
-        from dbos.resume_workflows(array[workflow_id], queue_name, partition_key) as done
+        from dbos.resume_workflows(
+            array[workflow_id], queue_name, partition_key, only_stopped, children
+        ) as done
+        limit 1
     ));
 end;
 $$;

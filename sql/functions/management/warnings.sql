@@ -1,0 +1,25 @@
+-- Calls that are let through, though they may not do what the caller meant.
+-- sql/README.md lists the codes.
+
+-- The message holds the advice too, since most drivers show no hint.
+create or replace function dbos._warn_about(p_id text, p_code text, p_message text)
+returns void
+language plpgsql as $$
+begin
+    raise warning '%', p_message using errcode = p_code, detail = p_id;
+end;
+$$;
+
+-- Raises: p_refusal, if the setting dbos.strict is on.
+create or replace function dbos._warn_or_refuse(
+    p_id text, p_code text, p_refusal text, p_message text
+)
+returns void
+language plpgsql as $$
+begin
+    if nullif(current_setting('dbos.strict', true), '')::boolean then
+        raise exception '%', p_message using errcode = p_refusal;
+    end if;
+    perform dbos._warn_about(p_id, p_code, p_message);
+end;
+$$;
