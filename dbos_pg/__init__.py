@@ -22,7 +22,7 @@ from dbos_pg.api.in_workflow import (
 from dbos_pg.api.messaging import Message
 from dbos_pg.api.options import INHERIT
 from dbos_pg.api.queues import RateLimit
-from dbos_pg.api.rows import ForgottenStep, RecordedStep, Schedule, WorkflowStatus
+from dbos_pg.api.rows import ForgottenStep, RecordedStep, Schedule, StoredMessage, WorkflowStatus
 from dbos_pg.api.streams import StreamValue
 from dbos_pg.api.transaction import transaction
 from dbos_pg.api.workflow import Workflow, workflow
@@ -99,6 +99,7 @@ __all__ = [
     "StepHandle",
     "StepStatus",
     "StepTimeout",
+    "StoredMessage",
     "StreamValue",
     "UnexpectedStep",
     "UnknownSerialization",

@@ -12,7 +12,7 @@ from dbos_pg.db.calls import Call
 from dbos_pg.db.connection import Connection
 from dbos_pg.errors import WorkflowNotFound
 
-Row = TypeVar("Row", "WorkflowStatus", "RecordedStep", "ForgottenStep", "Schedule")
+Row = TypeVar("Row", "WorkflowStatus", "RecordedStep", "ForgottenStep", "Schedule", "StoredMessage")
 
 
 @dataclass(frozen=True)
@@ -104,6 +104,20 @@ class Schedule:
     class_name: str | None
     config_name: str | None
     application: str | None
+
+
+@dataclass(frozen=True)
+class StoredMessage:
+    """A row of dbos.list_workflow_messages."""
+
+    message_id: str
+    topic: str | None
+    state: str
+    step_id: int | None
+    sent_at: datetime
+    discarded_at: datetime | None
+    message: Any
+    serialization: str | None
 
 
 _COLUMNS = [field.name for field in fields(WorkflowStatus) if field.default is MISSING]

@@ -43,14 +43,14 @@ def cancel(
     ids: Ids, children: Children = False, as_json: AsJson = False, database_url: DatabaseUrl = None
 ) -> None:
     """Cancel workflows."""
-    _apply("cancel", "cancelled", ids, as_json, database_url, children=children)
+    _apply("cancel_workflows", "cancelled", ids, as_json, database_url, children=children)
 
 
 def delete(
     ids: Ids, children: Children = False, as_json: AsJson = False, database_url: DatabaseUrl = None
 ) -> None:
     """Delete workflows in any status, with their steps and messages."""
-    _apply("delete", "deleted", ids, as_json, database_url, children=children)
+    _apply("delete_workflows", "deleted", ids, as_json, database_url, children=children)
 
 
 def resume(
@@ -65,7 +65,7 @@ def resume(
     """Put cancelled or parked workflows back on their queues."""
     to = {"queue_name": queue, "partition_key": partition_key}
     which = {"only_stopped": only_stopped or None, "children": children or None}
-    _apply("resume", "resumed", ids, as_json, database_url, **to, **which)
+    _apply("resume_workflows", "resumed", ids, as_json, database_url, **to, **which)
 
 
 def retry(
@@ -82,12 +82,12 @@ def retry(
     if is_dry_run.get():
         _explain_retry(_read(ids), as_json, database_url, force=force or None, **to)
     else:
-        _apply("retry", "retried", ids, as_json, database_url, force=force or None, **to)
+        _apply("retry_workflows", "retried", ids, as_json, database_url, force=force or None, **to)
 
 
 def retry_now(ids: Ids, as_json: AsJson = False, database_url: DatabaseUrl = None) -> None:
     """Have steps that are backing off make their next attempt at once."""
-    _apply("retry", "retried", ids, as_json, database_url, suffix="_now")
+    _apply("retry_workflows_now", "retried", ids, as_json, database_url)
 
 
 def rewind(
@@ -101,7 +101,7 @@ def rewind(
 ) -> None:
     """Forget finished workflows' later steps, and run them again."""
     to = {"queue_name": queue, "partition_key": partition_key, "version": version}
-    _apply("rewind", "rewound", ids, as_json, database_url, start_step=from_step, **to)
+    _apply("rewind_workflows", "rewound", ids, as_json, database_url, start_step=from_step, **to)
 
 
 def fork(
@@ -119,7 +119,7 @@ def fork(
     to = {"queue_name": queue, "partition_key": partition_key, "version": version}
     arguments = {"start_step": from_step, "timeout": timeout, **to}
     if new_id is None:
-        _apply("fork", "forked", ids, as_json, database_url, **arguments)
+        _apply("fork_workflows", "forked", ids, as_json, database_url, **arguments)
         return
     if len(given := _read(ids)) != 1:
         raise typer.BadParameter("it takes exactly one workflow to fork", param_hint="--new-id")
@@ -157,20 +157,14 @@ def _say_counts(rows: list[Row]) -> None:
 
 
 def _apply(
-    verb: str,
-    wanted: str,
-    ids: list[str],
-    as_json: bool,
-    url: str | None,
-    suffix: str = "",
-    **arguments: object,
+    function: str, wanted: str, ids: list[str], as_json: bool, url: str | None, **arguments: object
 ) -> None:
     """Exits with 1 unless each workflow that was named had the `wanted` outcome."""
     given = _read(ids)
     done: dict[str, Row] = {}
     with session(url) as database:
         try:
-            _in_batches(database, f"{verb}_workflows{suffix}", given, done, **arguments)
+            _in_batches(database, function, given, done, **arguments)
         finally:
             # Earlier batches have committed, whatever stopped this one.
             if done or not given:
