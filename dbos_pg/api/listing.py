@@ -3,10 +3,17 @@
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
 from dbos_pg.api.engine_access import EngineAccess
-from dbos_pg.api.rows import ForgottenStep, RecordedStep, WorkflowStatus, read_rows
+from dbos_pg.api.rows import (
+    ForgottenRecord,
+    ForgottenStep,
+    RecordedStep,
+    StepState,
+    WorkflowStatus,
+    read_rows,
+)
 from dbos_pg.calls.twins import twins
 from dbos_pg.core.arguments import (
     plain_object,
@@ -20,29 +27,37 @@ from dbos_pg.core.operations import Operation
 from dbos_pg.db.calls import Call, to_json
 from dbos_pg.errors import InvalidArgument
 
+# One value, or any of several.
+Choices = str | Iterable[str] | None
+
 
 class Listing(EngineAccess):
     def _list_workflows(
         self,
         *,
-        status: str | Iterable[str] | None = None,
-        name: str | None = None,
-        queue: str | None = None,
+        status: Choices = None,
+        name: Choices = None,
+        queue: Choices = None,
         created_after: datetime | None = None,
         created_before: datetime | None = None,
-        parent_id: str | None = None,
-        version: str | None = None,
+        parent_id: Choices = None,
+        version: Choices = None,
         attributes: Mapping[str, Any] | None = None,
-        application: str | None = None,
-        schedule_name: str | None = None,
-        id_prefix: str | None = None,
+        application: Choices = None,
+        schedule_name: Choices = None,
+        id_prefix: Choices = None,
+        partition_key: Choices = None,
+        error: Choices = None,
+        failed_step: Choices = None,
+        forked: bool | None = None,
+        forked_from: Choices = None,
         after: WorkflowStatus | None = None,
         oldest_first: bool = False,
         max_rows: int = 100,
         with_payloads: bool = False,
     ) -> Operation[list[WorkflowStatus]]:
         """A page of workflows, newest first. For the next page, pass the last one as `after`."""
-        texts = {
+        choices = {
             "name": name,
             "queue_name": queue,
             "parent_id": parent_id,
@@ -50,8 +65,16 @@ class Listing(EngineAccess):
             "application": application,
             "schedule_name": schedule_name,
             "id_prefix": id_prefix,
+            "partition_key": partition_key,
+            "error": error,
+            "failed_step": failed_step,
+            "forked_from": forked_from,
         }
+        any_of = {key: to_strings(key, each) for key, each in choices.items() if _is_several(each)}
+        texts = {key: each for key, each in choices.items() if key not in any_of}
         require_text(**texts)
+        if forked is not None and not isinstance(forked, bool):
+            raise InvalidArgument("forked must be True, False or None")
         require_aware(created_after=created_after, created_before=created_before)
         if after is not None and not isinstance(after, WorkflowStatus):
             raise InvalidArgument("after must be the last row of the previous page")
@@ -68,6 +91,8 @@ class Listing(EngineAccess):
             oldest_first=bool(oldest_first),
             max_rows=require_count("max_rows", max_rows),
             with_payloads=bool(with_payloads),
+            forked=forked,
+            any_of=to_json(any_of) if any_of else None,
             **texts,
         )
         read = partial(read_rows, call=call, kind=WorkflowStatus)
@@ -91,6 +116,30 @@ class Listing(EngineAccess):
         read = partial(read_rows, call=call, kind=ForgottenStep)
         return self._operate("explainRetry", read, list[ForgottenStep])
 
+    def _explain_steps(self, workflow_id: str) -> Operation[list[StepState]]:
+        """The state of each of a workflow's calls, including those that wait or back off."""
+        require_string(workflow_id=workflow_id)
+        call = Call("explain_steps", workflow_id=workflow_id)
+        read = partial(read_rows, call=call, kind=StepState)
+        return self._operate("explainSteps", read, list[StepState])
+
+    def _list_forgotten_steps(
+        self, workflow_id: str, *, with_payloads: bool = True
+    ) -> Operation[list[ForgottenRecord]]:
+        """What retries and rewinds have taken from a workflow, oldest first."""
+        require_string(workflow_id=workflow_id)
+        call = Call(
+            "list_forgotten_steps", workflow_id=workflow_id, with_payloads=bool(with_payloads)
+        )
+        read = partial(read_rows, call=call, kind=ForgottenRecord)
+        return self._operate("listForgottenSteps", read, list[ForgottenRecord])
+
+    explain_steps, explain_steps_async = twins(_explain_steps)
+    list_forgotten_steps, list_forgotten_steps_async = twins(_list_forgotten_steps)
     explain_retry, explain_retry_async = twins(_explain_retry)
     list_workflows, list_workflows_async = twins(_list_workflows)
     list_workflow_steps, list_workflow_steps_async = twins(_list_workflow_steps)
+
+
+def _is_several(choices: object) -> TypeGuard[Iterable[str]]:
+    return isinstance(choices, Iterable) and not isinstance(choices, str | bytes)

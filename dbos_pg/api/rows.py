@@ -2,7 +2,7 @@
 
 from dataclasses import MISSING, dataclass, fields
 from datetime import UTC, datetime, timedelta
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import psycopg
 from psycopg.abc import Buffer
@@ -12,7 +12,10 @@ from dbos_pg.db.calls import Call
 from dbos_pg.db.connection import Connection
 from dbos_pg.errors import WorkflowNotFound
 
-Row = TypeVar("Row", "WorkflowStatus", "RecordedStep", "ForgottenStep", "Schedule")
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+Row = TypeVar("Row", bound="DataclassInstance")
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,45 @@ class RecordedStep:
     serialization: str | None
     task: str | None = None
     log_position: int | None = None
+
+
+@dataclass(frozen=True)
+class StepState:
+    """A row of dbos.explain_steps."""
+
+    step_id: int
+    name: str
+    task: str | None
+    state: str
+    attempts: int
+    started_at: datetime | None
+    completed_at: datetime | None
+    due_at: datetime | None
+    detail: str | None
+
+
+@dataclass(frozen=True)
+class ForgottenRecord:
+    """A row of dbos.forgotten_steps."""
+
+    workflow_id: str
+    round: int
+    entry: int
+    cause: str
+    forgotten_at: datetime
+    reason: str | None
+    step_id: int | None
+    name: str | None
+    kind: str | None
+    task: str | None
+    attempts: int
+    started_at: datetime | None
+    completed_at: datetime | None
+    output: Any
+    error: Any
+    child_id: str | None
+    serialization: str | None
+    detail: str | None
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,15 @@
 """The `dbos-pg workflow` commands that only read."""
 
 from datetime import datetime, timedelta
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from dbos_pg.api.handle import UNFINISHED
 from dbos_pg.api.rows import readable_cursor
-from dbos_pg.cli.options import (
-    AsJson,
-    DatabaseUrl,
-    WorkflowId,
-    duration_option,
-    json_option,
-    text_option,
-    time_option,
-)
-from dbos_pg.cli.output import progress, say
+from dbos_pg.cli.filters import Filters, select, with_filters
+from dbos_pg.cli.options import AsJson, DatabaseUrl, WorkflowId, duration_option, text_option
+from dbos_pg.cli.output import say
 from dbos_pg.cli.printing import (
     Row,
     compact,
@@ -32,28 +25,12 @@ from dbos_pg.cli.session import Session, call, session
 from dbos_pg.core import default_queue
 from dbos_pg.errors import DBOSError
 
-PAGE_SIZE = 1000
 EXIT_UNFINISHED = 3
 
 
+@with_filters
 def list_workflows(
-    status: Annotated[
-        list[str] | None,
-        text_option(
-            metavar="STATUS",
-            help="pending, enqueued, delayed, success, error, cancelled or parked. Repeatable.",
-        ),
-    ] = None,
-    name: Annotated[str | None, text_option(help="Of this workflow function.")] = None,
-    queue: Annotated[str | None, text_option(help="On this queue, or '(default)'.")] = None,
-    since: Annotated[datetime | None, time_option(help="Created from, such as '2h ago'.")] = None,
-    until: Annotated[datetime | None, time_option(help="Created before.")] = None,
-    parent: Annotated[str | None, text_option(metavar="ID", help="Children of this one.")] = None,
-    version: Annotated[str | None, text_option(help="Of this version.")] = None,
-    application: Annotated[str | None, text_option(help="Of this application.")] = None,
-    schedule: Annotated[str | None, text_option(help="Fired by this schedule.")] = None,
-    attributes: Annotated[str | None, json_option(help="With these attributes.")] = None,
-    id_prefix: Annotated[str | None, text_option(metavar="TEXT", help="By id's start.")] = None,
+    filters: Filters,
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="At most this many.")] = 50,
     every: Annotated[bool, typer.Option("--all", help="No limit.")] = False,
     after: Annotated[str | None, text_option(metavar="ID", help="The page after this one.")] = None,
@@ -62,32 +39,20 @@ def list_workflows(
     as_json: AsJson = False,
     database_url: DatabaseUrl = None,
 ) -> None:
-    """List workflows, newest first."""
-    filters = {
-        "status": ",".join(status) if status else None,
-        "name": name,
-        "queue_name": queue and default_queue.stored_name(queue),
-        "created_after": since,
-        "created_before": until,
-        "parent_id": parent,
-        "version": version,
-        "application": application,
-        "schedule_name": schedule,
-        "attributes": attributes,
-        "id_prefix": id_prefix,
-        "oldest_first": oldest_first,
-    }
+    """List workflows, newest first. A repeated filter means any of its values."""
     with session(database_url) as database:
         last = None if after is None else database.workflow(after)
+        ordered = filters | {"oldest_first": oldest_first}
         # One more than is shown tells whether there is another page.
-        rows = _pages(database, filters, last, None if every else limit + 1)
-    shown = rows if every else rows[:limit]
+        rows = select(database, ordered, last, None if every else limit + 1)
+        shown = rows if every else rows[:limit]
+        forks = {} if as_json or only_ids else _forks(database, shown)
     if as_json:
         print_json([row["workflow_id"] if only_ids else _without_payloads(row) for row in shown])
     elif only_ids:
         print_lines(row["workflow_id"] for row in shown)
     else:
-        print_table([_summary(row) for row in shown], if_empty="No workflow matches.")
+        print_table([_summary(row, forks) for row in shown], if_empty="No workflow matches.")
     if len(rows) > len(shown):
         say(f"There are more. Add --all, or --after {shown[-1]['workflow_id']}")
 
@@ -98,6 +63,7 @@ def show(
     """Show a workflow, with its input and outcome."""
     with session(database_url) as database:
         row = database.workflow(workflow_id)
+        row["forks"] = _forks(database, [row]).get(workflow_id, [])
     if as_json:
         print_json(row)
         return
@@ -108,23 +74,11 @@ def show(
             "status": status_word(row["status"]),
             "output": compact(row["output"]) if row["status"] == "SUCCESS" else None,
             "error": None if error is None else error_line(error),
+            "forks": row["forks"] or None,
         }
     )
     if isinstance(error, dict) and isinstance(traceback := error.get("traceback"), str):
         print_lines(["", *traceback.splitlines()])
-
-
-def steps(
-    workflow_id: WorkflowId, as_json: AsJson = False, database_url: DatabaseUrl = None
-) -> None:
-    """List a workflow's recorded steps."""
-    rows = call(database_url, "list_workflow_steps", workflow_id=workflow_id)
-    if as_json:
-        print_json(rows)
-    else:
-        has_tasks = any(row["task"] for row in rows)
-        table = [_step(row, has_tasks) for row in rows]
-        print_table(table, if_empty="No step is recorded.", clip_last=True)
 
 
 def explain(
@@ -165,32 +119,20 @@ def result(
         raise DBOSError(error_line(row["error"]))
 
 
-def _pages(
-    database: Session, filters: dict[str, Any], last: Row | None, limit: int | None
-) -> list[Row]:
-    rows: list[Row] = []
-    with progress("Listing") as report:
-        while size := PAGE_SIZE if limit is None else min(PAGE_SIZE, limit - len(rows)):
-            page = database.call(
-                "list_workflows",
-                after_created_at=last and last["created_at"],
-                after_id=last and last["workflow_id"],
-                max_rows=size,
-                **filters,
-            )
-            rows += page
-            if len(page) < size:
-                break
-            last = page[-1]
-            report(len(rows))
-    return rows
+def _forks(database: Session, rows: list[Row]) -> dict[str, list[str]]:
+    found = database.query(
+        "select forked_from, array_agg(workflow_id order by created_at, workflow_id) as ids"
+        " from dbos.workflows where forked_from = any(%s) group by forked_from",
+        [row["workflow_id"] for row in rows],
+    )
+    return {row["forked_from"]: row["ids"] for row in found}
 
 
 def _without_payloads(row: Row) -> Row:
     return {name: value for name, value in row.items() if name not in ("input", "output", "error")}
 
 
-def _summary(row: Row) -> Row:
+def _summary(row: Row, forks: dict[str, list[str]]) -> Row:
     age = datetime.now().astimezone() - row["created_at"]
     return {
         "id": row["workflow_id"],
@@ -198,21 +140,5 @@ def _summary(row: Row) -> Row:
         "status": status_word(row["status"]),
         "queue": None if row["queue_name"] == default_queue.STORED else row["queue_name"],
         "age": timedelta(seconds=max(age // timedelta(seconds=1), 1)),
-    }
-
-
-def _step(row: Row, has_tasks: bool) -> Row:
-    if row["error"] is not None:
-        outcome = f"raised {error_line(row['error'])}"
-    elif row["kind"] == "child":
-        outcome = f"started {row['child_id']}"
-    else:
-        outcome = compact(row["output"])
-    return {
-        "step": row["step_id"],
-        **({"task": row["task"]} if has_tasks else {}),
-        "name": row["name"],
-        "took": row["duration"],
-        "tries": row["attempts"],
-        "outcome": outcome,
+        "forks": len(forks.get(row["workflow_id"], ())) or None,
     }

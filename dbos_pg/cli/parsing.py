@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
 from typer import BadParameter
@@ -24,6 +24,11 @@ _UNITS = {
 }
 _NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
 _TERM = rf"({_NUMBER})\s*([a-z]+)[\s,]*"
+_DAYS_AHEAD = {"yesterday": -1, "today": 0, "tomorrow": 1}
+_WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
+_DAY = r"(?P<day>(?:last )?[a-z]+|\d{4}-\d\d-\d\d)"
+_CLOCK = r"(?P<clock>noon|midnight|\d\d?(?::\d\d){0,2} ?[ap]m|\d\d?(?::\d\d){1,2})"
+_DAY_AND_CLOCK = (_CLOCK, _DAY, f"{_DAY},? (?:at )?{_CLOCK}", f"{_CLOCK},? (?:on )?{_DAY}")
 _NO_LIMIT = ("none", "off", "unlimited")
 
 
@@ -40,12 +45,8 @@ def parse_time(text: str) -> datetime:
     try:
         if words == "now":
             return now
-        if words in ("today", "yesterday"):
-            day = date.today() - timedelta(days=words == "yesterday")
-            return datetime.combine(day, time()).astimezone()
-        if re.fullmatch(r"\d\d?:\d\d(:\d\d)?", words):
-            clock = time.fromisoformat(words if words[2] == ":" else f"0{words}")
-            return datetime.combine(date.today(), clock).astimezone()
+        if (moment := _day_and_clock(" ".join(words.split()))) is not None:
+            return moment
         # A bare number could as well be a year or a Unix time.
         if re.search("[a-z]", words) and (ago := _duration(words.removesuffix("ago"))) is not None:
             return now - ago
@@ -53,7 +54,7 @@ def parse_time(text: str) -> datetime:
         return datetime.fromisoformat(re.sub(r"\s*UTC$", "Z", padded.upper())).astimezone()
     except (ValueError, OverflowError):
         raise BadParameter(
-            f"{text!r} is not a time, such as '2h ago', yesterday or '2026-01-31 09:00'"
+            f"{text!r} is not a time, such as '2h ago', 'yesterday 9:00' or '2026-01-31 09:00'"
         ) from None
 
 
@@ -112,6 +113,38 @@ def _duration(text: str) -> timedelta | None:
         return timedelta(seconds=sum(float(count) * _UNITS[unit] for count, unit in terms))
     except (KeyError, OverflowError):
         return None
+
+
+def _day_and_clock(words: str) -> datetime | None:
+    """The likes of 'yesterday 9:00', '9pm' and 'last friday at noon UTC'."""
+    zone = UTC if words.endswith(" utc") else None
+    for pattern in _DAY_AND_CLOCK:
+        if found := re.fullmatch(pattern, words.removesuffix(" utc")):
+            parts = {"day": "today", "clock": "midnight"} | found.groupdict()
+            day = _day(parts["day"], datetime.now(zone).date())
+            return datetime.combine(day, _clock(parts["clock"]), zone).astimezone()
+    return None
+
+
+def _day(word: str, today: date) -> date:
+    """A weekday is the latest one up to today or, with 'last', before it."""
+    if word in _DAYS_AHEAD:
+        return today + timedelta(days=_DAYS_AHEAD[word])
+    for number, weekday in enumerate(_WEEKDAYS):
+        if word.removeprefix("last ") in (weekday, weekday[:3]):
+            days = (today.weekday() - number) % 7
+            return today - timedelta(days=days or 7 * word.startswith("last "))
+    return date.fromisoformat(word)
+
+
+def _clock(word: str) -> time:
+    word = {"noon": "12:00", "midnight": "0:00"}.get(word, word)
+    hour, minute, second, *_ = [*map(int, re.findall(r"\d+", word)), 0, 0]
+    if word.endswith("m"):
+        if not 1 <= hour <= 12:
+            raise ValueError(word)
+        hour = hour % 12 + 12 * word.endswith("pm")
+    return time(hour, minute, second)
 
 
 def _refuse_constant(name: str) -> Any:

@@ -16,6 +16,10 @@ Row = dict[str, Any]
 _SECONDS_IN = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
+class Unclipped(str):
+    """Text that a table prints whole, though the line then wraps."""
+
+
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, default=_jsonable))
 
@@ -29,8 +33,9 @@ def print_table(rows: Sequence[Row], *, if_empty: str, clip_last: bool = False) 
     lines = [[name.upper() for name in names], *([cell(row[n]) for n in names] for row in rows)]
     widths = [max(map(cell_len, column)) + 2 for column in zip(*lines, strict=True)][:-1]
     room = max(_width() - sum(widths), 20)
-    for *cells, last in lines:
-        if clip_last and len(last) > room:
+    are_whole = [False, *(isinstance(row[names[-1]], Unclipped) for row in rows)]
+    for (*cells, last), is_whole in zip(lines, are_whole, strict=True):
+        if clip_last and not is_whole and len(last) > room:
             last = last[: room - 3] + "..."
         padded = (
             text + " " * (width - cell_len(text)) for text, width in zip(cells, widths, strict=True)

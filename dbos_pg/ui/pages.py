@@ -8,7 +8,7 @@ from dbos_pg.core.default_queue import stored_name
 from dbos_pg.errors import InvalidArgument
 from dbos_pg.ui import plots
 from dbos_pg.ui.requests import Visit
-from dbos_pg.ui.store import Store
+from dbos_pg.ui.store import Row, Store
 from dbos_pg.ui.wording import STATUSES
 
 PAGE_ROWS = 50
@@ -22,6 +22,7 @@ PERIODS = {
     "24h": timedelta(hours=24),
     "7d": timedelta(days=7),
 }
+FORKED = {"not yet": False, "yes": True}
 
 
 def overview(visit: Visit, store: Store) -> Response:
@@ -32,6 +33,7 @@ def overview(visit: Visit, store: Store) -> Response:
         " coalesce(sum(suspended + delayed), 0) as waiting,"
         " (select count(*) from dbos.workers where is_alive) as workers from dbos.queue_stats"
     )
+    failed = store.call("list_latest_errors", max_rows=6)
     return visit.page(
         "overview",
         now=store.now(),
@@ -48,7 +50,8 @@ def overview(visit: Visit, store: Store) -> Response:
             " order by workflows desc, subject limit %s",
             MAX_PROBLEMS,
         ),
-        failed=store.call("list_latest_errors", max_rows=6),
+        failed=failed,
+        forked=_with_forks(store, failed),
     )
 
 
@@ -69,6 +72,11 @@ def workflows(visit: Visit, store: Store) -> Response:
         attributes=visit.typed("attributes"),
         parent_id=visit.text("parent"),
         schedule_name=visit.text("schedule"),
+        partition_key=visit.typed("partition"),
+        error=visit.typed("error"),
+        failed_step=visit.typed("failed_step"),
+        forked=_forked(visit),
+        forked_from=visit.text("forked_from"),
         created_after=now - PERIODS[period] if period else None,
         after_created_at=visit.text("after_time"),
         after_id=visit.text("after_id"),
@@ -78,9 +86,11 @@ def workflows(visit: Visit, store: Store) -> Response:
         "workflows",
         now=now,
         rows=rows[:PAGE_ROWS],
+        forked=_with_forks(store, rows),
         has_more=len(rows) > PAGE_ROWS,
         statuses=STATUSES.values(),
         periods=PERIODS,
+        fork_choices=FORKED,
     )
 
 
@@ -106,6 +116,18 @@ def _table(visit: Visit, store: Store, template: str, statement: str) -> Respons
     rows = store.query(f"{statement} limit %s offset %s", MAX_ROWS + 1, start)
     next_start = start + MAX_ROWS if len(rows) > MAX_ROWS else None
     return visit.page(template, now=store.now(), rows=rows[:MAX_ROWS], next_start=next_start)
+
+
+def _with_forks(store: Store, rows: list[Row]) -> set[str]:
+    statement = "select distinct forked_from from dbos.workflows where forked_from = any(%s)"
+    return {row.forked_from for row in store.query(statement, [row.workflow_id for row in rows])}
+
+
+def _forked(visit: Visit) -> bool | None:
+    choice = visit.typed("forked")
+    if choice is not None and choice not in FORKED:
+        raise InvalidArgument(f"forked must be one of {', '.join(FORKED)}")
+    return FORKED.get(choice or "")
 
 
 def _period(visit: Visit) -> str | None:

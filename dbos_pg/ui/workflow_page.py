@@ -15,20 +15,28 @@ from dbos_pg.ui.store import NEVER, Row, Store
 from dbos_pg.ui.wording import status
 
 PAGE_STEPS = 100
+MAX_FORKS = 10
 STEP_CHARS = 4_000
 PAYLOAD_CHARS = 100_000
+_FORGOTTEN = """
+    select round, cause, forgotten_at, reason, step_id, name, kind, child_id, detail,
+        left(output::text, %s) as output, octet_length(output::text) as output_bytes,
+        left(error::text, %s) as error, octet_length(error::text) as error_bytes
+    from dbos.forgotten_steps where workflow_id = %s order by round desc, entry limit %s
+"""
 
 
 @dataclass(frozen=True)
 class Line:
-    """A step on the timeline. One that starts a child lasts as long as the child."""
+    """A call on the timeline. One that starts a child lasts as long as the child."""
 
-    step: Row
+    call: Row
+    # None while the call waits or backs off.
+    step: Row | None
     state: str
     duration: timedelta | None
     span: plots.Span | None
-    output: Preview | None
-    error: Preview | None
+    payload: Preview | None
 
 
 def workflow(visit: Visit, store: Store) -> Response:
@@ -43,15 +51,13 @@ def workflow(visit: Visit, store: Store) -> Response:
     if not found:
         raise WorkflowNotFound(f"there is no workflow {workflow_id!r}")
     now = store.now()
-    steps = store.call(
-        "list_timeline",
-        workflow_id=workflow_id,
-        start_step=start,
-        max_rows=PAGE_STEPS,
-        max_chars=STEP_CHARS,
-    )
+    page = {"workflow_id": workflow_id, "start_step": start}
+    calls = store.call("explain_steps", **page, max_rows=PAGE_STEPS + 1)
+    # The time limit of a wait is a second record.
+    steps = store.call("list_timeline", **page, max_rows=2 * PAGE_STEPS, max_chars=STEP_CHARS)
+    forgotten = store.query(_FORGOTTEN, STEP_CHARS, STEP_CHARS, workflow_id, PAGE_STEPS + 1)
     stored = store.call("list_payload_previews", workflow_id=workflow_id, max_chars=PAYLOAD_CHARS)
-    lines, extent = _timeline(steps, now)
+    lines, extent = _timeline(calls[:PAGE_STEPS], steps, now)
     return visit.page(
         "workflow",
         now=now,
@@ -64,6 +70,13 @@ def workflow(visit: Visit, store: Store) -> Response:
         },
         lines=lines,
         extent=extent,
+        next_start=calls[PAGE_STEPS].step_id if calls[PAGE_STEPS:] else None,
+        last_step_id=max([row.last_step_id for row in steps[:1]] + [row.step_id for row in calls], default=0),
+        forgotten=[(row, _payload(row)) for row in forgotten[:PAGE_STEPS]],
+        has_more_forgotten=len(forgotten) > PAGE_STEPS,
+        forks=store.call(
+            "list_workflows", "workflow_id, status", forked_from=workflow_id, max_rows=MAX_FORKS
+        ),
         start=start,
         page_steps=PAGE_STEPS,
         # Chosen here, so that a double click makes one fork.
@@ -82,41 +95,58 @@ def step(visit: Visit, store: Store) -> Response:
     )
     if not steps or steps[0].step_id != step_id:
         raise WorkflowNotFound(f"workflow {workflow_id!r} has no step {step_id}")
-    [line], _ = _timeline(steps, store.now())
-    return visit.page("step", workflow_id=workflow_id, line=line)
+    calls = store.call("explain_steps", workflow_id=workflow_id, start_step=step_id, max_rows=1)
+    [found] = steps
+    return visit.page(
+        "step",
+        workflow_id=workflow_id,
+        step=found,
+        detail=calls[0].detail
+        if calls and calls[0].step_id == step_id
+        else f"the time limit of step {step_id - 1}",
+        output=preview(found.output, found.output_bytes),
+        error=preview(found.error, found.error_bytes, is_error=True),
+    )
 
 
-def _timeline(steps: list[Row], now: datetime) -> tuple[list[Line], timedelta]:
-    times = [_times(step, now) for step in steps]
+def _timeline(calls: list[Row], steps: list[Row], now: datetime) -> tuple[list[Line], timedelta]:
+    records = {step.step_id: step for step in steps}
+    pairs = [(call, records.get(call.step_id)) for call in calls]
+    times = [_times(call, step, now) for call, step in pairs]
     first = min((start for start, _ in filter(None, times)), default=now)
     last = max((end for _, end in filter(None, times)), default=now)
     lines = [
         Line(
+            call,
             step,
-            _state(step),
-            pair[1] - pair[0] if pair else None,
-            plots.span(*pair, first, last) if pair else None,
-            preview(step.output, step.output_bytes),
-            preview(step.error, step.error_bytes, is_error=True),
+            _state(call, step),
+            time[1] - time[0] if time else None,
+            plots.span(*time, first, last) if time else None,
+            _payload(step) if step and call.detail is None else None,
         )
-        for step, pair in zip(steps, times, strict=True)
+        for (call, step), time in zip(pairs, times, strict=True)
     ]
     return lines, last - first
 
 
-def _starts_child(step: Row) -> bool:
-    return step.child_status is not None and step.kind == "child"
+def _payload(row: Row) -> Preview | None:
+    error = preview(row.error, row.error_bytes, is_error=True)
+    return error or preview(row.output, row.output_bytes)
 
 
-def _times(step: Row, now: datetime) -> tuple[datetime, datetime] | None:
-    end = (step.child_completed_at or now) if _starts_child(step) else step.completed_at
-    start = step.started_at or end
+def _times(call: Row, step: Row | None, now: datetime) -> tuple[datetime, datetime] | None:
+    end = call.completed_at
+    if step and step.child_status is not None and step.kind == "child":
+        end = step.child_completed_at or now
+    elif call.state in ("waiting", "sleeping") and call.started_at:
+        end = now
+    start = call.started_at or end
     return None if end is None or NEVER in (start, end) else (start, max(start, end))
 
 
-def _state(step: Row) -> str:
-    if step.error is not None:
-        return "error"
-    if _starts_child(step):
+def _state(call: Row, step: Row | None) -> str:
+    if step is None or call.state != "succeeded":
+        return "error" if call.state == "failed" else str(call.state)
+    if step.child_status is not None and step.kind == "child":
         return status(step.child_status)
     return "builtin" if step.kind == "builtin" else "success"

@@ -68,6 +68,26 @@ language sql set jit = off as $$
     select * from dbos._suspect_problems();
 $$;
 
+create or replace function dbos._message_problems()
+returns table (problem text, subject text, workflows bigint, detail text, hint text)
+language plpgsql set jit = off set plan_cache_mode = force_custom_plan as $$
+declare
+    v_now constant bigint := dbos._now_ms();
+begin
+    return query
+    select why.reason, grouped.sample_id, grouped.size, why.detail, why.hint
+    from (
+        select min(workflow.workflow_uuid), count(*)
+        from dbos.workflow_status as workflow
+        where dbos._is_asleep(workflow, v_now) and workflow.workflow_uuid in (
+            select unread.workflow_id from dbos._overlooked_messages(v_now) as unread
+        )
+        group by workflow.application_name, workflow.name
+    ) as grouped (sample_id, size)
+    cross join lateral dbos._explain_unread(grouped.sample_id, v_now) as why;
+end;
+$$;
+
 -- Queues and partitions where every slot is held by a workflow that waits for one behind it.
 create or replace function dbos._slot_problems()
 returns table (problem text, subject text, workflows bigint, detail text, hint text)

@@ -8,13 +8,16 @@ language plpgsql as $$
 declare
     v_position constant bigint := dbos._next_position(p_id);
     v_failure record;
+    v_step_ids integer[];
+    v_reasons text[];
     v_earlier integer[];
     v_failed_at bigint;
 begin
     select failure.* into v_failure from dbos._failure_of(p_id) as failure;
+    select array_agg(step.step_id), array_agg(step.reason) into v_step_ids, v_reasons
+    from dbos._forgotten_by_retry(p_id) as step;
     v_earlier := array(
-        select step.step_id from dbos._forgotten_by_retry(p_id) as step
-        where step.step_id < v_failure.aftermath
+        select step.id from unnest(v_step_ids) as step (id) where step.id < v_failure.aftermath
     );
     v_failed_at := coalesce(v_failure.log_position, (
         select min(step.log_position) from dbos.operation_outputs as step
@@ -22,6 +25,7 @@ begin
             and dbos._has_failed(step)
     ));
 
+    perform dbos._keep_forgotten(p_id, 'retry', v_step_ids, v_reasons);
     perform dbos._forget_children(p_id, v_failure.aftermath);
     perform dbos._forget_steps(p_id, v_failure.aftermath, v_earlier);
 
@@ -70,28 +74,38 @@ $$;
 create or replace function dbos._refuse_to_repeat(p_id text)
 returns void
 language plpgsql as $$
-declare
-    v_most constant integer := 10;
-    v_steps constant text[] := array(
-        select concat(
-            format('step %s, %L', step.step_id, step.name), ', of task ' || step.task,
-            ', in workflow ' || quote_literal(nullif(step.workflow_id, p_id))
-        )
-        from dbos._explain_retry(p_id) as step
-        where step.needs_force
-    );
 begin
     perform dbos._refuse(
-        concat(
-            format('a retry of workflow_id %L would run again what other tasks have done: ', p_id),
-            array_to_string(v_steps[:v_most], '; '),
-            case
-                when cardinality(v_steps) > v_most
-                    then format('; and %s more', cardinality(v_steps) - v_most)
-            end
+        format(
+            'a retry of workflow_id %L would run again what other tasks have done: %s', p_id,
+            dbos._say_list(array(
+                select dbos._say_step(p_id, step.workflow_id, step.step_id, step.name, step.task)
+                from dbos._explain_retry(p_id) as step
+                where step.needs_force
+            ))
         ),
         'explain_retry lists them all. If they are safe to repeat, retry with force.'
     );
+end;
+$$;
+
+create or replace function dbos._warn_of_retry(p_row dbos.workflow_status)
+returns void
+language plpgsql as $$
+declare
+    v_later constant text := dbos._say_steps_after_failure(p_row.workflow_uuid);
+    v_forks constant text := dbos._say_forks(p_row);
+begin
+    if v_later is not null then
+        raise warning 'the retry of workflow % forgets, and does not reverse, what ran after its '
+            'failure: %. If that undid an earlier step, cancel it and fork it from that step',
+            quote_literal(p_row.workflow_uuid), v_later
+            using hint = 'The view dbos.forgotten_steps keeps what a retry forgets.';
+    end if;
+    if v_forks is not null then
+        raise warning 'workflow % has already been forked, as %, so a retry may do its work twice',
+            quote_literal(p_row.workflow_uuid), v_forks;
+    end if;
 end;
 $$;
 
@@ -124,6 +138,7 @@ begin
             else 'retried'
         end;
         if outcome = 'retried' then
+            perform dbos._warn_of_retry(v_row);
             v_children := v_children
                 || array(select workflow_uuid from dbos._retried_with(v_given.id) offset 1);
             perform dbos._retry(dbos._placed(v_row, queue_name, partition_key, version));

@@ -88,6 +88,11 @@ language plpgsql as $$
 declare
     v_position constant bigint := dbos._next_position(p_id);
 begin
+    perform dbos._keep_forgotten(p_id, 'rewind', array(
+        select step.function_id from dbos.operation_outputs as step
+        where step.workflow_uuid = p_id and step.function_id >= p_from
+        order by step.function_id
+    ));
     perform dbos._forget_children(p_id, p_from);
     perform dbos._forget_steps(p_id, p_from, '{}');
     perform dbos._cut_marks(p_id, p_from);

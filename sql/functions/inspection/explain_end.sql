@@ -1,0 +1,101 @@
+-- What would help a workflow that has stopped, and what speaks against running it again.
+
+-- The steps with effects that a retry would forget because they came after the failure, in the
+-- workflow and in the children that it takes along. Null if there are none.
+create or replace function dbos._say_steps_after_failure(p_id text)
+returns text
+language plpgsql stable as $$
+begin
+    return dbos._say_list(array(
+        select dbos._say_step(p_id, step.workflow_id, step.step_id, step.name, step.task)
+        from dbos._explain_retry(p_id) as step
+        where step.reason not in ('failed', 'timer') and (
+            select dbos._has_effect(stored) from dbos.operation_outputs as stored
+            where stored.workflow_uuid = step.workflow_id and stored.function_id = step.step_id
+        )
+    ));
+end;
+$$;
+
+-- Null for a workflow that was never forked.
+create or replace function dbos._say_forks(p_row dbos.workflow_status)
+returns text
+language plpgsql stable as $$
+begin
+    return coalesce(
+        dbos._say_list(array(
+            select format('%L (%s)', fork.workflow_uuid, fork.status)
+            from dbos.workflow_status as fork
+            where fork.forked_from = p_row.workflow_uuid
+            order by fork.created_at, fork.workflow_uuid
+        )),
+        case when p_row.was_forked_from then 'a workflow that has since been deleted' end
+    );
+end;
+$$;
+
+create or replace function dbos._explain_failure(p_id text, out detail text, out hint text)
+language plpgsql stable as $$
+declare
+    v_later constant text := dbos._say_steps_after_failure(p_id);
+begin
+    detail := 'It failed. Its error is in dbos.workflows.';
+    hint := dbos._call_hint('retry_workflow', p_id);
+    if v_later is not null then
+        detail := detail || format(
+            ' After the failure it ran %s. A retry forgets that without reversing it, and takes '
+            'the earlier steps as still done. If any of those was undone, as a charge is by a '
+            'refund, fork it from that step. Retry it only if none was.', v_later
+        );
+        hint := dbos._call_hint('fork_workflow', p_id, ', start_step => ''...''')
+            || dbos._hint_comment('from the first step undone by ' || v_later);
+    end if;
+end;
+$$;
+
+create or replace function dbos._explain_end(p_row dbos.workflow_status)
+returns table (reason text, detail text, hint text)
+language plpgsql stable as $$
+declare
+    v_id constant text := p_row.workflow_uuid;
+    v_forks constant text := dbos._say_forks(p_row);
+begin
+    case p_row.status
+        when 'SUCCESS' then
+            reason := 'succeeded';
+            detail := 'It succeeded.';
+        when 'ERROR' then
+            reason := 'failed';
+            select why.detail, why.hint into detail, hint from dbos._explain_failure(v_id) as why;
+        when 'CANCELLED' then
+            reason := 'cancelled';
+            detail := concat('It was cancelled', ': ' || p_row.end_reason, '.');
+            hint := dbos._resume_hint(p_row);
+        when 'MAX_RECOVERY_ATTEMPTS_EXCEEDED' then
+            reason := 'parked';
+            detail := format(
+                'It is parked: %s. Mend the cause, then resume it.',
+                coalesce(p_row.end_reason, 'it was recovered too often')
+            );
+            hint := dbos._resume_hint(p_row);
+        else return;
+    end case;
+
+    if v_forks is not null and hint is not null then
+        detail := detail || format(
+            ' But it has already been forked, as %s, so running it again may do its work twice.',
+            v_forks
+        );
+        hint := format(
+            'select workflow_id, status from dbos.list_workflows(forked_from => %L);', v_id
+        );
+    end if;
+    return next;
+end;
+$$;
+
+create or replace function dbos._resume_hint(p_row dbos.workflow_status)
+returns text
+language sql stable as $$
+    select dbos._call_hint('resume_workflow', p_row.workflow_uuid);
+$$;

@@ -1,0 +1,206 @@
+-- A workflow's calls as people think of them. A call that waits or backs off has no record yet, and
+-- the time limit of a wait is stored as a sleep at the next step id.
+
+-- True of a record that is the time limit of the call before it, as far as that can be told.
+create or replace function dbos._is_time_limit(p_step dbos.operation_outputs)
+returns boolean
+language plpgsql stable as $$
+declare
+    v_before record;
+begin
+    if p_step.function_name <> 'DBOS.sleep' or p_step.log_position is not null or exists (
+        select from dbos.waits as wait
+        where wait.workflow_uuid = p_step.workflow_uuid and wait.step_id = p_step.function_id
+            and wait.kind = 'sleep'
+    ) then
+        return false;
+    end if;
+
+    select step.function_name, step.task, step.completed_at_epoch_ms into v_before
+    from dbos.operation_outputs as step
+    where step.workflow_uuid = p_step.workflow_uuid and step.function_id = p_step.function_id - 1;
+    if found then
+        -- A wait for a result need not have a limit. If it has, that was recorded first.
+        return v_before.function_name in ('DBOS.recv', 'DBOS.getEvent')
+            or v_before.function_name = 'DBOS.getResult'
+            and v_before.task is not distinct from p_step.task
+            and (p_step.started_at_epoch_ms <= v_before.completed_at_epoch_ms) is true;
+    end if;
+
+    return exists (
+        select from dbos.waits as wait
+        where wait.workflow_uuid = p_step.workflow_uuid and wait.step_id = p_step.function_id - 1
+            and wait.subject_id is not null and wait.until_at = p_step.completed_at_epoch_ms
+    );
+end;
+$$;
+
+create or replace function dbos._recorded_states(
+    p_row dbos.workflow_status, p_from integer, p_limit integer, p_now bigint
+)
+returns table (
+    step_id integer, name text, task text, state text, attempts integer, started_at bigint,
+    completed_at bigint, due_at bigint, detail text
+)
+language sql stable as $$
+    select
+        step.function_id, step.function_name, step.task, seen.state, coalesce(step.attempts, 1),
+        least(step.started_at_epoch_ms, timer.started_at_epoch_ms),
+        case when not is_ahead then step.completed_at_epoch_ms end,
+        case when is_ahead then step.completed_at_epoch_ms end,
+        case
+            when seen.state = 'timed_out' then concat(
+                'timed out',
+                ' after ' || dbos._say_span(timer.started_at_epoch_ms, timer.completed_at_epoch_ms)
+            )
+            when not is_sleep then null
+            -- Until its workflow is unloaded, a wait has stored nothing but its time limit.
+            when is_in_doubt then concat(
+                format('a sleep or the time limit of a wait at step %s: ', step.function_id - 1),
+                coalesce(
+                    span || ', until ' || dbos._say_time(step.completed_at_epoch_ms), 'for ever'
+                )
+            )
+            when not is_ahead then 'slept for ' || span
+            else concat(
+                case seen.state when 'sleeping' then 'sleeps' else 'was to sleep' end,
+                ' for ' || span || ',', ' until ', dbos._say_time(step.completed_at_epoch_ms)
+            )
+        end
+    from dbos.operation_outputs as step
+    left join lateral (
+        select next.started_at_epoch_ms, next.completed_at_epoch_ms
+        from dbos.operation_outputs as next
+        where step.function_name in ('DBOS.recv', 'DBOS.getEvent', 'DBOS.getResult')
+            and next.workflow_uuid = step.workflow_uuid and next.function_id = step.function_id + 1
+            and dbos._is_time_limit(next)
+        limit 1
+    ) as timer on true
+    cross join lateral (
+        select
+            step.function_name = 'DBOS.sleep',
+            step.function_name = 'DBOS.sleep' and step.completed_at_epoch_ms
+                > case when dbos._is_active(p_row.status) then p_now else p_row.completed_at end,
+            dbos._say_span(step.started_at_epoch_ms, step.completed_at_epoch_ms),
+            step.function_name = 'DBOS.sleep' and step.function_id > 0
+            and step.log_position is null and not exists (
+                select from dbos.operation_outputs as other
+                where other.workflow_uuid = step.workflow_uuid
+                    and other.function_id = step.function_id - 1
+                union all
+                select from dbos.waits as wait
+                where wait.workflow_uuid = step.workflow_uuid and wait.step_id = step.function_id
+                    and wait.kind = 'sleep'
+            )
+    ) as sleep (is_sleep, is_ahead, span, is_in_doubt)
+    cross join lateral (
+        select case
+            when step.error is not null then 'failed'
+            when is_ahead and not dbos._is_active(p_row.status) then 'stopped'
+            when is_ahead and is_in_doubt then 'waiting'
+            when is_ahead then 'sleeping'
+            when dbos._has_failed(step)
+                or step.function_name in ('DBOS.recv', 'DBOS.getEvent') and step.output is null
+                then 'timed_out'
+            else 'succeeded'
+        end
+    ) as seen (state)
+    where step.workflow_uuid = p_row.workflow_uuid and step.function_id >= p_from
+        and case when is_sleep then not dbos._is_time_limit(step) else true end
+    order by step.function_id
+    limit p_limit;
+$$;
+
+create or replace function dbos._unrecorded_states(p_row dbos.workflow_status, p_now bigint)
+returns table (
+    step_id integer, name text, task text, state text, attempts integer, started_at bigint,
+    completed_at bigint, due_at bigint, detail text
+)
+language sql stable as $$
+    select
+        wait.step_id, wait.call_name, timer.task,
+        case when dbos._is_active(p_row.status) then 'waiting' else 'stopped' end, 1,
+        timer.started_at_epoch_ms, null::bigint, wait.until_at,
+        concat(
+            case when dbos._is_active(p_row.status) then 'waits' else 'was waiting' end,
+            ' up to ' || dbos._say_span(timer.started_at_epoch_ms, wait.until_at),
+            ' for ', wait.awaited,
+            case when wait.until_at <> dbos._never() then
+                ', until ' || dbos._say_time(wait.until_at)
+            end
+        )
+    from dbos._waits_of(p_row.workflow_uuid) as wait
+    left join dbos.operation_outputs as timer
+        on timer.workflow_uuid = p_row.workflow_uuid and timer.function_id = wait.step_id + 1
+            and dbos._is_time_limit(timer)
+    where wait.subject_id is not null
+    union all
+    select
+        failed.function_id, failed.function_name, failed.task,
+        case
+            when not dbos._is_active(p_row.status) then 'stopped'
+            when failed.retry_at > p_now then 'backing_off'
+            else 'retrying'
+        end,
+        failed.failures, null, null, failed.retry_at,
+        concat(
+            'failed ', case failed.failures when 1 then 'once' else failed.failures || ' times' end,
+            case
+                when not dbos._is_active(p_row.status) then null
+                when failed.retry_at > p_now then concat(
+                    '; next attempt', ' in ' || dbos._say_span(p_now, failed.retry_at) || ',',
+                    ' at ', dbos._say_time(failed.retry_at)
+                )
+                else '; next attempt due since ' || dbos._say_time(failed.retry_at)
+            end,
+            '. Last error: ' || left(dbos._say_error(failed.last_error), 500)
+        )
+    from dbos.step_failures as failed
+    where failed.workflow_uuid = p_row.workflow_uuid;
+$$;
+
+-- Raises: 22023, DB002.
+create or replace function dbos.explain_steps(
+    workflow_id text, start_step integer default 0, max_rows integer default null
+)
+returns table (
+    step_id integer, name text, task text, state text, attempts integer, started_at timestamptz,
+    completed_at timestamptz, due_at timestamptz, detail text
+)
+language plpgsql stable as $$
+declare
+    v_now constant bigint := dbos._now_ms();
+    v_from constant integer := dbos._checked_step(start_step);
+    v_limit constant integer := dbos._checked_count('max_rows', max_rows);
+    v_row dbos.workflow_status;
+begin
+    select workflow.* into v_row
+    from dbos.workflow_status as workflow
+    where workflow.workflow_uuid = workflow_id;
+    if not found then
+        perform dbos._not_found(workflow_id);
+    end if;
+
+    return query
+    select
+        step.step_id, step.name, step.task, step.state, step.attempts,
+        dbos._to_timestamp(step.started_at),
+        -- Null for never, since some drivers cannot load infinity.
+        nullif(dbos._to_timestamp(step.completed_at), 'infinity'),
+        nullif(dbos._to_timestamp(step.due_at), 'infinity'),
+        step.detail
+    from (
+        select recorded.* from dbos._recorded_states(v_row, v_from, v_limit, v_now) as recorded
+        union all
+        select open.* from dbos._unrecorded_states(v_row, v_now) as open
+        where open.step_id >= v_from and not exists (
+            select from dbos.operation_outputs as stored
+            where stored.workflow_uuid = workflow_id and stored.function_id = open.step_id
+        )
+    ) as step
+    order by step.step_id
+    limit v_limit;
+end;
+$$;
+comment on function dbos.explain_steps is
+'The state of each call of a workflow, including those that still wait or back off.';
