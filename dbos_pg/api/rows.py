@@ -148,6 +148,20 @@ class Schedule:
     application: str | None
 
 
+@dataclass(frozen=True)
+class StoredMessage:
+    """A row of dbos.list_workflow_messages."""
+
+    message_id: str
+    topic: str | None
+    state: str
+    step_id: int | None
+    sent_at: datetime
+    discarded_at: datetime | None
+    message: Any
+    serialization: str | None
+
+
 _COLUMNS = [field.name for field in fields(WorkflowStatus) if field.default is MISSING]
 _QUERY = f"select {', '.join(_COLUMNS)} from dbos.workflows where workflow_id = %s"
 

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 import typer
 
 from dbos_pg.cli.options import json_option, text_option, time_option
-from dbos_pg.cli.output import progress
+from dbos_pg.cli.output import progress, say_as_is
 from dbos_pg.cli.printing import Row
-from dbos_pg.cli.session import Session
+from dbos_pg.cli.session import Session, session
 from dbos_pg.core.default_queue import stored_name
 from dbos_pg.db.calls import to_json
 
@@ -19,8 +19,17 @@ from dbos_pg.db.calls import to_json
 Filters = dict[str, Any]
 Command = Callable[..., None]
 Times = list[datetime] | None
+_OptionalIds = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="ID...", help="Ids, or - to read one a line. Or give filters instead."),
+]
 
 PAGE_SIZE = 1000
+_DESTINATIONS = {
+    "queue": "--on-queue",
+    "partition_key": "--in-partition",
+    "version": "--of-version",
+}
 # How repeats of these become one argument. The rest go in any_of.
 _MERGED: dict[str, Callable[[Any], object]] = {
     "status": ",".join,
@@ -50,7 +59,9 @@ def _options(*, has_short_names: bool) -> dict[str, Any]:
             *names("--partition-key", "--in-partition"), metavar="KEY", help="In this partition."
         ),
         "version": _texts(*names("--version", "--of-version"), help="Of this version."),
-        "created_after": Annotated[Times, time_option("--since", help="Created from, as '2h ago'.")],
+        "created_after": Annotated[
+            Times, time_option("--since", help="Created from, as '2h ago'.")
+        ],
         "created_before": Annotated[Times, time_option("--until", help="Created before.")],
         "error": _texts("--error", metavar="TEXT", help="Failed, with this in its error."),
         "failed_step": _texts("--failed-step", help="Failed at this step."),
@@ -64,28 +75,61 @@ def _options(*, has_short_names: bool) -> dict[str, Any]:
     }
 
 
-def with_filters(command: Command, *, has_short_names: bool = True) -> Command:
-    """Give a command the options, in place of its parameter `filters`. Each may be repeated.
+def with_filters(command: Command) -> Command:
+    """Give a command the options, in place of its parameter `filters`."""
 
-    The short names are --queue, --partition-key and --version.
-    """
-    options = _options(has_short_names=has_short_names)
-
-    @functools.wraps(command)
-    def run(**given: Any) -> None:
-        filters = _as_filters({name: given.pop(f"by_{name}") for name in options})
+    def run(filters: Filters, **given: Any) -> None:
         command(filters=filters, **given)
 
-    parameters = [
-        *(each for each in signature(command).parameters.values() if each.name != "filters"),
-        *(
-            Parameter(f"by_{name}", Parameter.KEYWORD_ONLY, default=None, annotation=option)
-            for name, option in options.items()
-        ),
+    own = [each for each in signature(command).parameters.values() if each.name != "filters"]
+    return _extended(command, run, own, _options(has_short_names=True))
+
+
+def with_selection(command: Command) -> Command:
+    """Let a command that changes workflows take the options instead of its `ids`."""
+
+    def run(filters: Filters, ids: list[str] | None, **given: Any) -> None:
+        if bool(ids) == bool(filters):
+            raise typer.BadParameter("give either ids, or filters such as --status")
+        command(ids=ids or _selected_ids(filters, given), **given)
+
+    ids, *rest = signature(command).parameters.values()
+    own = [ids.replace(annotation=_OptionalIds, default=None), *rest]
+    return _extended(command, run, own, _options(has_short_names=False))
+
+
+def _selected_ids(filters: Filters, given: dict[str, Any]) -> list[str]:
+    # Among filters, one of these looks like another, and would move all that the rest select.
+    for name, option in _DESTINATIONS.items():
+        if given.get(name) is not None:
+            raise typer.BadParameter(
+                f"here it says where workflows go. To select by it, use {option}. To move those "
+                "that filters select, pipe `workflow list --all --ids` into this command",
+                param_hint=f"--{name.replace('_', '-')}",
+            )
+    if "" in filters.get("any_of", {}).get("id_prefix", ()):
+        raise typer.BadParameter("an empty one would select everything", param_hint="--id-prefix")
+    with session(given["database_url"]) as database:
+        rows = select(database, filters | {"oldest_first": True})
+    say_as_is(f"The filters select {len(rows):,} workflow(s).")
+    return [row["workflow_id"] for row in rows]
+
+
+def _extended(
+    command: Command, run: Command, own: list[Parameter], options: dict[str, Any]
+) -> Command:
+    @functools.wraps(command)
+    def extended(**given: Any) -> None:
+        filters = _as_filters({name: given.pop(f"by_{name}") for name in options})
+        run(filters, **given)
+
+    parameters = [each.replace(kind=Parameter.KEYWORD_ONLY) for each in own] + [
+        Parameter(f"by_{name}", Parameter.KEYWORD_ONLY, default=None, annotation=option)
+        for name, option in options.items()
     ]
-    run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {each.name: each.annotation for each in parameters}
-    return run
+    extended.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    extended.__annotations__ = {each.name: each.annotation for each in parameters}
+    return extended
 
 
 def _as_filters(options: dict[str, Any]) -> Filters:
@@ -93,7 +137,7 @@ def _as_filters(options: dict[str, Any]) -> Filters:
     if "queue_name" in given:
         given["queue_name"] = [each and stored_name(each) for each in given["queue_name"]]
     filters = {name: merge(given.pop(name)) for name, merge in _MERGED.items() if name in given}
-    return filters | ({"any_of": to_json(given)} if given else {})
+    return filters | ({"any_of": given} if given else {})
 
 
 def select(
@@ -101,6 +145,8 @@ def select(
 ) -> list[Row]:
     """The workflows that match, from the one after `last`."""
     rows: list[Row] = []
+    if "any_of" in filters:
+        filters = filters | {"any_of": to_json(filters["any_of"])}
     with progress("Listing") as report:
         while size := PAGE_SIZE if limit is None else min(PAGE_SIZE, limit - len(rows)):
             page = database.call(

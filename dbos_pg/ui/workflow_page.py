@@ -71,7 +71,9 @@ def workflow(visit: Visit, store: Store) -> Response:
         lines=lines,
         extent=extent,
         next_start=calls[PAGE_STEPS].step_id if calls[PAGE_STEPS:] else None,
-        last_step_id=max([row.last_step_id for row in steps[:1]] + [row.step_id for row in calls], default=0),
+        last_step_id=max(
+            [row.last_step_id for row in steps[:1]] + [row.step_id for row in calls], default=0
+        ),
         forgotten=[(row, _payload(row)) for row in forgotten[:PAGE_STEPS]],
         has_more_forgotten=len(forgotten) > PAGE_STEPS,
         forks=store.call(

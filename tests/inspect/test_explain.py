@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from tests.inspect.names import APP, ID, JOB, KEY, OTHER, QUEUE, enqueue, suspend, take
-from tests.sql.engine import Worker, age_lease, call, ids, insert, refused, rows, stored
+from tests.sql.engine import Worker, age_lease, call, ids, insert, item, refused, rows, stored
 from tests.support.clock import set_clock_offset
 
 
@@ -240,4 +240,85 @@ def test_a_waiting_parent_is_no_problem_while_another_slot_will_come_free(db, wo
     parent = take(worker, OTHER)
     enqueue(db)
     suspend(db, parent, kind="outcome", id=ID)
+    assert rows(db, "select * from dbos.problems") == []
+
+
+def test_a_resume_hint_is_harmless_twice_and_takes_cancelled_children_along(db, worker):
+    request = {"workflow_name": JOB, "inputs": ["{}"], "queue_name": QUEUE}
+    call(db, "start_children", [item(take(worker), step_id=0, request=request)])
+    call(db, "cancel_workflow", ID, True)
+    hint = why(db, "cancelled").hint
+    db.execute(hint)
+    assert len(worker.claim()) == 2
+    assert rows(db, hint) == [("not_stopped",)]
+
+
+def test_a_parent_that_lost_its_child_is_resumed_with_it(db, worker):
+    parent = take(worker)
+    request = {"workflow_name": JOB, "inputs": ["{}"], "queue_name": QUEUE}
+    call(db, "start_children", [item(parent, step_id=0, request=request)])
+    call(db, "cancel_workflow", f"{ID}-0")
+    awaiting = item(parent, act="await", name="DBOS.getResult", step_id=1, child_id=f"{ID}-0")
+    call(db, "perform_steps", [awaiting])
+    worker.finish(parent, error="{}")
+    hint = why(db, "failed").hint
+    db.execute(hint)
+    assert len(worker.claim()) == 2
+    assert rows(db, hint) == []
+
+
+def test_a_rejected_message_is_discarded_before_the_retry(db, worker):
+    run = take(worker)
+    call(db, "send_message", ID, "1")
+    for act in ({"act": "recv"}, {"act": "reject", "error": "{}"}):
+        call(db, "perform_steps", [item(run, name="DBOS.recv", step_id=0, **act)])
+    worker.finish(run, error="{}")
+    assert_helps(worker, why(db, "failed"))
+    assert [row.state for row in call(db, "list_workflow_messages", ID)] == ["discarded"]
+
+
+def test_steps_after_a_failure_and_forks_speak_against_a_retry(db, worker):
+    run, warnings = take(worker), []
+    worker.checkpoint(run, output="1")
+    worker.checkpoint(run, 1, error="{}")
+    call(db, "checkpoint_steps", [item(run, step_id=2, name="refund\n; select 1/0", output="1")])
+    worker.finish(run, error="{}", failed_step_id=1, aftermath_step_id=2)
+    found = why(db, "failed")
+    assert "step 2, 'refund" in found.hint
+    [(fork,)] = rows(db, found.hint.replace("...", "0"))
+
+    found = why(db, "failed")
+    assert f"already been forked, as '{fork}' (ENQUEUED)" in found.detail
+    assert ids(rows(db, found.hint)) == [fork]
+    call(db, "delete_workflow", fork)
+    assert "already been forked" in why(db, "failed").detail
+
+    db.add_notice_handler(lambda notice: warnings.append(notice.message_primary))
+    call(db, "retry_workflow", ID)
+    assert ["been forked" in warnings[0], "step 2, 'refund" in warnings[1]] == [True, True]
+
+
+@pytest.mark.parametrize(("limit", "quiet", "loud"), [(None, 59, 61), (30, 14, 16), (6, 4, 5.5)])
+def test_an_unread_message_on_another_topic_becomes_a_problem(db, worker, limit, quiet, loud):
+    def problems_after(minutes):
+        # Both ends move, so that the real clock's pace does not count.
+        db.execute(
+            """update dbos.notifications
+            set created_at_epoch_ms = dbos._now_ms() - %(ms)s""",
+            {"ms": int(minutes * 60_000)},
+        )
+        if limit:
+            left = int((limit - minutes) * 60_000)
+            db.execute("update dbos.waits set until_at = dbos._now_ms() + %s", [left])
+        return rows(db, "select * from dbos.problems")
+
+    suspend(db, take(worker), kind="message", id=ID, key="approved")
+    call(db, "send_message", ID, "1", "approval")
+    assert problems_after(quiet) == []
+    [found] = problems_after(loud)
+    assert found[:3] == ("unread_messages", ID, 1)
+    assert "topic 'approved', while one on topic 'approval' has been unread" in found.detail
+    assert [row.topic for row in rows(db, found.hint)] == ["approval"]
+    assert call(db, "explain_workflow", ID)[-1].reason == "unread_messages"
+    call(db, "cancel_workflow", ID)
     assert rows(db, "select * from dbos.problems") == []

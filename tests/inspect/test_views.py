@@ -5,6 +5,7 @@ from tests.sql.engine import age_lease, call, insert, rows
 from tests.support.clock import set_clock_offset
 
 VIEWS = ["workflows", "steps", "queue_stats", "workers", "schedules", "catalog", "problems"]
+VIEWS += ["forgotten_steps"]
 PAYLOADS = ["", "gASV", '"\\u0000"', '"\\ud800"', "NaN", "1e999999", "[" * 100_000, "{", KEY]
 
 
@@ -45,6 +46,8 @@ def test_no_stored_value_breaks_a_view(db, worker):
             [str(number), payload, payload],
         )
         assert call(db, "explain_workflow", str(number))
+        assert rows(db, "select shown::text from dbos.explain_steps(%s) as shown", str(number))
+        call(db, "_keep_forgotten", str(number), "rewind", "{0}")
     for view in VIEWS:
         assert rows(db, f"select shown::text from dbos.{view} as shown")
 

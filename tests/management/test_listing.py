@@ -1,9 +1,10 @@
+import json
 from datetime import UTC, datetime
 
 import pytest
 
 import dbos_pg as dbos
-from tests.sql.engine import call, ids, insert
+from tests.sql.engine import call, ids, insert, item, refused
 from tests.sql.test_plans import cheaply
 
 
@@ -85,3 +86,35 @@ def test_a_page_of_a_large_table_is_cheap(db):
     middle = {"after_created_at": at(10000), "after_id": "10000"}
     for options in [{}, middle, middle | {"oldest_first": True}, {"status": "error"}]:
         assert len(cheaply(db, call, db, "list_workflows", max_rows=10, **options)) == 10
+
+
+def test_failures_are_found_by_error_step_partition_and_fork(db, client, worker):
+    for workflow_id, step in [("a", "charge"), ("b", "ship"), ("c", "ship")]:
+        run = worker.take(workflow_id, partition_key=f"key-{workflow_id}")
+        error = json.dumps({"name": "Down", "message": f"{step} 100%", "traceback": "hidden"})
+        records = [("handled", error), (step, error), ("refund", None)]
+        for step_id, (name, failure) in enumerate(records):
+            call(db, "checkpoint_steps", [item(run, step_id=step_id, name=name, error=failure)])
+        worker.finish(run, error=error, failed_step_id=1, aftermath_step_id=2)
+    client.fork_workflow("b", new_workflow_id="d")
+
+    for only, expected in [
+        ({"error": "down: SHIP"}, "bc"),
+        ({"error": ["hidden", "c%e", "charge"]}, "a"),
+        ({"failed_step": "ship", "forked": False}, "c"),
+        ({"failed_step": ["handled", "refund"]}, ""),
+        ({"failed_step": "1"}, "abc"),
+        ({"forked": True}, "b"),
+        ({"forked_from": "b"}, "d"),
+        ({"partition_key": ["key-a", "key-b"]}, "abd"),
+        ({"id_prefix": ["a", "c"], "name": ["job", "other"]}, "ac"),
+        ({"name": []}, ""),
+    ]:
+        assert "".join(sorted(ids(client.list_workflows(**only)))) == expected, only
+    for cause, bad in [
+        ("error", {"error": " "}),
+        ("'nme'", {"any_of": {"nme": ["job"]}}),
+        ("array", {"any_of": {"name": "job"}}),
+    ]:
+        with refused(db, cause):
+            call(db, "list_workflows", **bad)

@@ -414,3 +414,31 @@ def test_a_method_of_the_app_can_be_the_body_of_a_step(app):
     with app:
         source = idle.start().workflow_id
         assert app.retrieve_workflow(fork(source)).status().forked_from == source
+
+
+def test_a_retry_names_and_keeps_the_refund_of_a_child_that_goes_along(
+    app, service, retried, caplog
+):
+    @app.workflow
+    def payment():
+        try:
+            service.step("ship")
+        except ValueError:
+            dbos.run_step("refund", lambda: "refunded")
+            raise
+
+    @app.workflow
+    def order():
+        payment()
+
+    retried(order, "ship")
+    assert "after its failure: step 1, 'refund', in workflow 'w-0'" in caplog.text
+    assert [(each.name, each.child_id) for each in app.list_forgotten_steps("w")] == [
+        ("DBOS.getResult", "w-0"),
+        ("order", None),
+    ]
+    failed, refund, outcome = app.list_forgotten_steps("w-0")
+    assert (failed.reason, failed.error["message"]) == ("failed", "ship")
+    assert (refund.reason, refund.output) == ("made after the failure", "refunded")
+    assert (outcome.kind, outcome.error["message"]) == ("outcome", "ship")
+    assert [each.state for each in app.explain_steps("w-0")] == ["succeeded"]

@@ -6,6 +6,7 @@ from starlette.routing import Mount
 
 import dbos_pg as dbos
 from dbos_pg.ui import create_app
+from tests.inspect.scenes import stage
 from tests.ui.helpers import MARKUP, in_process, listed_ids, next_page, open_dashboard
 
 
@@ -146,3 +147,27 @@ def test_says_why_the_database_cannot_be_read(empty_database_url):
     for url, cause in ((empty_database_url, "dbos-pg migrate"), (None, "no database answered")):
         page = open_dashboard(url).get("/")
         assert (page.status_code, cause in page.text) == (503, True)
+
+
+def test_shows_waits_back_offs_forks_and_what_a_retry_forgets(dashboard, db):
+    def page(workflow_id):
+        return dashboard.get("/workflow", params={"id": workflow_id}).text
+
+    stage(db)
+    assert "waits up to 1d for a message on topic &#39;&lt;approval&gt;" in page("waiting")
+    assert "DBOS.sleep" not in page("waiting")
+    assert "the time limit of step 0" in dashboard.get("/step?id=waiting&step=1").text
+    assert "failed 3 times; next attempt in" in page("flaky")
+    assert "After the failure it ran step 2, &#39;&lt;refund&gt;" in page("refunded")
+    assert "Retry anyway" in page("refunded")
+
+    search = "/workflows?error=courier&failed_step=<ship>&partition=refunded&forked=not+yet"
+    assert listed_ids(dashboard.get(search)) == ["refunded"]
+    copy = dashboard.post("/fork?id=refunded", data={"new_id": "copy"})
+    assert (listed_ids(copy), listed_ids(dashboard.get(search))) == (["refunded"], [])
+    assert listed_ids(dashboard.get("/workflow?id=refunded")) == ["copy"]
+    assert "<small>forked</small>" in dashboard.get("/workflows?status=error").text
+
+    retried = dashboard.post("/retry?id=refunded").text
+    assert "not reversed" in retried
+    assert "&lt;refund&gt;" in retried.partition("Forgotten by a retry")[2]

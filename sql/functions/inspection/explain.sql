@@ -116,9 +116,12 @@ language sql as $$
             dbos._say_time(failed.retry_at),
             coalesce(left(dbos._say_error(failed.last_error), 500), 'not shown')
         ),
-        null
-    from dbos.step_failures as failed
-    where failed.workflow_uuid = p_id and failed.retry_at > dbos._now_ms();
+        dbos._call_hint('retry_now', p_id)
+    from dbos.workflow_status as workflow
+    cross join lateral unnest(dbos._steps_backing_off(workflow)) as step (id)
+    inner join dbos.step_failures as failed
+        on failed.workflow_uuid = p_id and step.id = failed.function_id
+    where workflow.workflow_uuid = p_id;
 $$;
 
 -- Raises: DB002.

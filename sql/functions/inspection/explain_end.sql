@@ -34,20 +34,60 @@ begin
 end;
 $$;
 
-create or replace function dbos._explain_failure(p_id text, out detail text, out hint text)
+-- The first message whose rejection a retry would forget, and so meet again.
+create or replace function dbos._fatal_message(p_id text, out workflow_id text, out message_id text)
+language plpgsql stable as $$
+begin
+    select sent.destination_uuid, sent.message_uuid into workflow_id, message_id
+    from dbos._explain_retry(p_id) as step
+    inner join dbos.notifications as sent
+        on step.workflow_id = sent.destination_uuid and step.step_id = sent.consumed_by_function_id
+    where step.reason = 'failed' and step.name = 'DBOS.recv'
+    limit 1;
+end;
+$$;
+
+create or replace function dbos._explain_failure(
+    p_row dbos.workflow_status, out detail text, out hint text
+)
 language plpgsql stable as $$
 declare
-    v_later constant text := dbos._say_steps_after_failure(p_id);
+    v_id constant text := p_row.workflow_uuid;
+    v_later constant text := dbos._say_steps_after_failure(v_id);
+    v_children constant text[] := dbos._fatal_cancellations(p_row);
+    v_rejected record;
 begin
     detail := 'It failed. Its error is in dbos.workflows.';
-    hint := dbos._call_hint('retry_workflow', p_id);
+    hint := dbos._call_hint('retry_workflow', v_id);
+
+    select fatal.* into v_rejected from dbos._fatal_message(v_id) as fatal;
+    if v_rejected.message_id is not null then
+        detail := detail || format(
+            ' A recv rejected message %L, which a retry reads again. Unless the code was at '
+            'fault, discard it first.', v_rejected.message_id
+        );
+        hint := dbos._call_hint(
+            'discard_message', v_rejected.workflow_id, format(', %L', v_rejected.message_id)
+        ) || ' ' || hint;
+    end if;
+
+    if cardinality(v_children) > 0 then
+        detail := detail || format(
+            ' It awaited children that were cancelled (%s), and a retry does not resume them.',
+            dbos._say_ids(v_children)
+        );
+        if dbos._only_lost_children(p_row) then
+            hint := dbos._guarded_resume_hint(p_row, 'children => true');
+        end if;
+    end if;
+
     if v_later is not null then
         detail := detail || format(
             ' After the failure it ran %s. A retry forgets that without reversing it, and takes '
             'the earlier steps as still done. If any of those was undone, as a charge is by a '
             'refund, fork it from that step. Retry it only if none was.', v_later
         );
-        hint := dbos._call_hint('fork_workflow', p_id, ', start_step => ''...''')
+        hint := dbos._call_hint('fork_workflow', v_id, ', start_step => ''...''')
             || dbos._hint_comment('from the first step undone by ' || v_later);
     end if;
 end;
@@ -66,7 +106,7 @@ begin
             detail := 'It succeeded.';
         when 'ERROR' then
             reason := 'failed';
-            select why.detail, why.hint into detail, hint from dbos._explain_failure(v_id) as why;
+            select why.detail, why.hint into detail, hint from dbos._explain_failure(p_row) as why;
         when 'CANCELLED' then
             reason := 'cancelled';
             detail := concat('It was cancelled', ': ' || p_row.end_reason, '.');
@@ -94,8 +134,27 @@ begin
 end;
 $$;
 
+-- Harmless if it is run twice, or after someone else has resumed the workflow.
 create or replace function dbos._resume_hint(p_row dbos.workflow_status)
 returns text
 language sql stable as $$
-    select dbos._call_hint('resume_workflow', p_row.workflow_uuid);
+    select dbos._call_hint('resume_workflow', p_row.workflow_uuid, concat(
+        ', only_stopped => true',
+        (
+            select ', children => true' from dbos._started_by(p_row.workflow_uuid) as started
+            where started.seen_at is null and (started.child).status = 'CANCELLED'
+            limit 1
+        )
+    ));
+$$;
+
+-- As harmless, for a workflow in a status that only_stopped would pass over.
+create or replace function dbos._guarded_resume_hint(p_row dbos.workflow_status, p_options text)
+returns text
+language sql stable as $$
+    select format(
+        'select dbos.resume_workflow(workflow_id, %s) from dbos.workflows '
+        'where workflow_id = %L and status = %L;',
+        p_options, p_row.workflow_uuid, p_row.status
+    );
 $$;

@@ -32,13 +32,13 @@ begin
             'It is for application %L, but queue %L belongs to %L.',
             p_row.application_name, v_queue.name, v_queue.application_name
         ),
-        dbos._call_hint('resume_workflow', p_row.workflow_uuid, ', queue_name => ''...''')
+        dbos._guarded_resume_hint(p_row, 'queue_name => ''...''')
     where v_queue.application_name <> p_row.application_name
     union all
     select
         'no_partition_key',
         format('Queue %L is partitioned, and it has no partition key.', v_queue.name),
-        dbos._call_hint('resume_workflow', p_row.workflow_uuid, ', partition_key => ''...''')
+        dbos._guarded_resume_hint(p_row, 'partition_key => ''...''')
     where dbos._is_partitioned(v_queue) and p_row.queue_partition_key is null;
 end;
 $$;

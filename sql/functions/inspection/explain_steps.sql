@@ -120,7 +120,8 @@ language sql stable as $$
     select
         wait.step_id, wait.call_name, timer.task,
         case when dbos._is_active(p_row.status) then 'waiting' else 'stopped' end, 1,
-        timer.started_at_epoch_ms, null::bigint, wait.until_at,
+        timer.started_at_epoch_ms, null::bigint,
+        case when dbos._is_active(p_row.status) then wait.until_at end,
         concat(
             case when dbos._is_active(p_row.status) then 'waits' else 'was waiting' end,
             ' up to ' || dbos._say_span(timer.started_at_epoch_ms, wait.until_at),
@@ -136,26 +137,29 @@ language sql stable as $$
     where wait.subject_id is not null
     union all
     select
-        failed.function_id, failed.function_name, failed.task,
-        case
-            when not dbos._is_active(p_row.status) then 'stopped'
-            when failed.retry_at > p_now then 'backing_off'
-            else 'retrying'
-        end,
-        failed.failures, null, null, failed.retry_at,
+        failed.function_id, failed.function_name, failed.task, seen.state, failed.failures,
+        null, null, case when seen.state <> 'stopped' then failed.retry_at end,
         concat(
             'failed ', case failed.failures when 1 then 'once' else failed.failures || ' times' end,
-            case
-                when not dbos._is_active(p_row.status) then null
-                when failed.retry_at > p_now then concat(
+            case seen.state
+                when 'backing_off' then concat(
                     '; next attempt', ' in ' || dbos._say_span(p_now, failed.retry_at) || ',',
                     ' at ', dbos._say_time(failed.retry_at)
                 )
-                else '; next attempt due since ' || dbos._say_time(failed.retry_at)
+                when 'retrying' then '; next attempt due since ' || dbos._say_time(failed.retry_at)
             end,
             '. Last error: ' || left(dbos._say_error(failed.last_error), 500)
         )
     from dbos.step_failures as failed
+    cross join lateral (
+        select case
+            when failed.function_id in (select unnest(dbos._steps_backing_off(p_row)))
+                then 'backing_off'
+            when dbos._is_active(p_row.status) and failed.retry_at <= p_now
+                and dbos._is_asleep(p_row, p_now) is not true then 'retrying'
+            else 'stopped'
+        end
+    ) as seen (state)
     where failed.workflow_uuid = p_row.workflow_uuid;
 $$;
 

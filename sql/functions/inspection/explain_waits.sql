@@ -140,10 +140,7 @@ language sql stable as $$
             dbos._say_topic(unread.awaited_topic), dbos._say_topic(unread.topic),
             dbos._say_span(unread.sent_at, p_now)
         ),
-        format(
-            'select message_uuid, topic, message from dbos.notifications '
-            'where destination_uuid = %L and not consumed;', p_id
-        )
+        format('select * from dbos.list_workflow_messages(%L);', p_id)
     from dbos._overlooked_messages(p_now) as unread
     where unread.workflow_id = p_id
     order by unread.sent_at, unread.awaited_topic

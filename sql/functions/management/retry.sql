@@ -96,15 +96,18 @@ declare
     v_later constant text := dbos._say_steps_after_failure(p_row.workflow_uuid);
     v_forks constant text := dbos._say_forks(p_row);
 begin
-    if v_later is not null then
-        raise warning 'the retry of workflow % forgets, and does not reverse, what ran after its '
-            'failure: %. If that undid an earlier step, cancel it and fork it from that step',
-            quote_literal(p_row.workflow_uuid), v_later
-            using hint = 'The view dbos.forgotten_steps keeps what a retry forgets.';
-    end if;
     if v_forks is not null then
-        raise warning 'workflow % has already been forked, as %, so a retry may do its work twice',
-            quote_literal(p_row.workflow_uuid), v_forks;
+        perform dbos._warn_about(p_row.workflow_uuid, '01DC9', format(
+            'workflow %L has already been forked, as %s, so a retry may do its work twice',
+            p_row.workflow_uuid, v_forks
+        ));
+    end if;
+    if v_later is not null then
+        perform dbos._warn_about(p_row.workflow_uuid, '01DC8', format(
+            'a retry of workflow %L forgets, and does not reverse, what ran after its failure: %s. '
+            'If that undid an earlier step, it needs a fork from that step instead',
+            p_row.workflow_uuid, v_later
+        ));
     end if;
 end;
 $$;
