@@ -21,7 +21,7 @@ Command = Callable[..., None]
 Times = list[datetime] | None
 _OptionalIds = Annotated[
     list[str] | None,
-    typer.Argument(metavar="ID...", help="Ids, or - to read one a line. Or give filters instead."),
+    typer.Argument(metavar="ID", help="Ids, or - to read one a line. Or give filters instead."),
 ]
 
 PAGE_SIZE = 1000

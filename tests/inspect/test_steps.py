@@ -68,6 +68,16 @@ def test_a_sleep_after_a_result_is_no_time_limit(db, worker):
     assert [row.step_id for row in call(db, "explain_steps", ID, 1, 2)] == [2, 3]
 
 
+def test_a_wait_that_the_body_gave_up_is_not_shown_as_waiting(db, worker):
+    run = take(worker)
+    act(db, run, "recv", "recv", timeout_ms=DAY)
+    suspend(db, run, step_id=2, kind="outcome", id=ID)
+    assert [(step_id, state) for step_id, _, state, _ in states(db)] == [
+        (1, "stopped"),
+        (2, "waiting"),
+    ]
+
+
 def test_a_step_that_backs_off_shows_its_attempts_until_it_is_recorded(db, worker):
     run = take(worker)
     worker.fail(run, attempt=2, error='{"name":"Down","message":"503"}', retry_in_ms=DAY)

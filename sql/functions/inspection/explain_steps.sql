@@ -47,7 +47,7 @@ language sql stable as $$
         step.function_id, step.function_name, step.task, seen.state, coalesce(step.attempts, 1),
         least(step.started_at_epoch_ms, timer.started_at_epoch_ms),
         case when not is_ahead then step.completed_at_epoch_ms end,
-        case when is_ahead then step.completed_at_epoch_ms end,
+        case when is_ahead and seen.state <> 'stopped' then step.completed_at_epoch_ms end,
         case
             when seen.state = 'timed_out' then concat(
                 'timed out',
@@ -56,6 +56,7 @@ language sql stable as $$
             when not is_sleep then null
             -- Until its workflow is unloaded, a wait has stored nothing but its time limit.
             when is_in_doubt then concat(
+                case seen.state when 'stopped' then 'was ' end,
                 format('a sleep or the time limit of a wait at step %s: ', step.function_id - 1),
                 coalesce(
                     span || ', until ' || dbos._say_time(step.completed_at_epoch_ms), 'for ever'
@@ -77,26 +78,30 @@ language sql stable as $$
         limit 1
     ) as timer on true
     cross join lateral (
+        select step.function_id in (
+            select wait.step_id from dbos.waits as wait
+            where wait.workflow_uuid = p_row.workflow_uuid and wait.kind = 'sleep'
+        )
+    ) as suspension (is_awaited)
+    cross join lateral (
         select
             step.function_name = 'DBOS.sleep',
-            step.function_name = 'DBOS.sleep' and step.completed_at_epoch_ms
-                > case when dbos._is_active(p_row.status) then p_now else p_row.completed_at end,
+            step.function_name = 'DBOS.sleep'
+            and (step.completed_at_epoch_ms > least(p_now, p_row.completed_at)) is true,
             dbos._say_span(step.started_at_epoch_ms, step.completed_at_epoch_ms),
             step.function_name = 'DBOS.sleep' and step.function_id > 0
-            and step.log_position is null and not exists (
+            and step.log_position is null and not is_awaited and not exists (
                 select from dbos.operation_outputs as other
                 where other.workflow_uuid = step.workflow_uuid
                     and other.function_id = step.function_id - 1
-                union all
-                select from dbos.waits as wait
-                where wait.workflow_uuid = step.workflow_uuid and wait.step_id = step.function_id
-                    and wait.kind = 'sleep'
             )
     ) as sleep (is_sleep, is_ahead, span, is_in_doubt)
     cross join lateral (
         select case
             when step.error is not null then 'failed'
             when is_ahead and not dbos._is_active(p_row.status) then 'stopped'
+            -- The body has cancelled it.
+            when is_ahead and not is_awaited and (select dbos._is_suspended(p_row)) then 'stopped'
             when is_ahead and is_in_doubt then 'waiting'
             when is_ahead then 'sleeping'
             when dbos._has_failed(step)
@@ -119,11 +124,11 @@ returns table (
 language sql stable as $$
     select
         wait.step_id, wait.call_name, timer.task,
-        case when dbos._is_active(p_row.status) then 'waiting' else 'stopped' end, 1,
+        case p_row.status when 'PENDING' then 'waiting' else 'stopped' end, 1,
         timer.started_at_epoch_ms, null::bigint,
-        case when dbos._is_active(p_row.status) then wait.until_at end,
+        case p_row.status when 'PENDING' then wait.until_at end,
         concat(
-            case when dbos._is_active(p_row.status) then 'waits' else 'was waiting' end,
+            case p_row.status when 'PENDING' then 'waits' else 'was waiting' end,
             ' up to ' || dbos._say_span(timer.started_at_epoch_ms, wait.until_at),
             ' for ', wait.awaited,
             case when wait.until_at <> dbos._never() then

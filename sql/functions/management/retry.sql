@@ -141,10 +141,11 @@ begin
             else 'retried'
         end;
         if outcome = 'retried' then
+            v_row := dbos._placed(v_row, queue_name, partition_key, version);
             perform dbos._warn_of_retry(v_row);
             v_children := v_children
                 || array(select workflow_uuid from dbos._retried_with(v_given.id) offset 1);
-            perform dbos._retry(dbos._placed(v_row, queue_name, partition_key, version));
+            perform dbos._retry(v_row);
         end if;
         return next;
     end loop;
