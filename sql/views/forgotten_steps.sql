@@ -19,10 +19,10 @@ select
     kept.child_id,
     kept.serialization,
     case
-        when kept.kind = 'time_limit' then concat(
-            'the time limit of step ', kept.step_id - 1, ': ',
-            coalesce(dbos._say_span(kept.started_at, kept.completed_at), 'none')
-        )
+        when kept.kind = 'time_limit'
+            then
+                'the time limit of step ' || (kept.step_id - 1)::text || ': '
+                || coalesce(dbos._say_span(kept.started_at, kept.completed_at), 'none')
         when kept.name = 'DBOS.sleep' and kept.step_id is not null
             then 'a timer of ' || dbos._say_span(kept.started_at, kept.completed_at)
     end as detail
