@@ -22,7 +22,15 @@ from dbos_pg.api.in_workflow import (
 from dbos_pg.api.messaging import Message
 from dbos_pg.api.options import INHERIT
 from dbos_pg.api.queues import RateLimit
-from dbos_pg.api.rows import ForgottenStep, RecordedStep, Schedule, WorkflowStatus
+from dbos_pg.api.rows import (
+    ForgottenRecord,
+    ForgottenStep,
+    RecordedStep,
+    Schedule,
+    StepState,
+    StoredMessage,
+    WorkflowStatus,
+)
 from dbos_pg.api.streams import StreamValue
 from dbos_pg.api.transaction import transaction
 from dbos_pg.api.workflow import Workflow, workflow
@@ -81,6 +89,7 @@ __all__ = [
     "Client",
     "DBOSError",
     "DatabaseUnavailable",
+    "ForgottenRecord",
     "ForgottenStep",
     "InsideStep",
     "InvalidArgument",
@@ -97,8 +106,10 @@ __all__ = [
     "Serializer",
     "StepBuiltElsewhere",
     "StepHandle",
+    "StepState",
     "StepStatus",
     "StepTimeout",
+    "StoredMessage",
     "StreamValue",
     "UnexpectedStep",
     "UnknownSerialization",

@@ -107,6 +107,7 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
             lease=to_seconds("lease", lease),
             is_strict=strict,
         )
+        self._is_strict = strict
         self._database_url, self._migrate = database_url, migrate
         self._pool_mode, self._direct_url = pool_mode, direct_url
         self._shutdown_timeout = to_seconds("shutdown_timeout", shutdown_timeout)

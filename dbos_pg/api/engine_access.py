@@ -21,6 +21,7 @@ from dbos_pg.run.run import Run
 class EngineAccess(ABC):
     _formats: Formats
     _application: str | None
+    _is_strict = False
 
     @abstractmethod
     def _engine(self) -> Engine:
@@ -61,7 +62,7 @@ class EngineAccess(ABC):
         """`_operate`, for a SQL function that changes something and gives one value, or none."""
 
         def action(connection: Connection) -> Any:
-            [(value,)] = connection.rows(call.statement, call.parameters)
+            [(value,)] = self._change(connection, call)
             return None if type is None else value
 
         return self._operate(name, action, type, may_repeat=False)
@@ -70,9 +71,16 @@ class EngineAccess(ABC):
         """For a SQL function that gives a row for each workflow: its id, to the last column."""
 
         def action(connection: Connection) -> dict[str, Any]:
-            return {row[0]: row[-1] for row in connection.rows(call.statement, call.parameters)}
+            return {row[0]: row[-1] for row in self._change(connection, call)}
 
         return self._operate(name, action, dict[str, Any], may_repeat=False)
+
+    def _change(self, connection: Connection, call: Call) -> list[Any]:
+        if not self._is_strict:
+            return connection.rows(call.statement, call.parameters)
+        with connection.transaction():
+            connection.execute("set local dbos.strict = on")
+            return connection.rows(call.statement, call.parameters)
 
     def _wait_for(
         self,

@@ -19,7 +19,7 @@ from dbos_pg.calls.twins import (
 from dbos_pg.core.arguments import Duration, require_count, require_text, to_seconds
 from dbos_pg.core.function_like import Handler, looks_async
 from dbos_pg.core.operations import Operation, done, drive, just, mapped
-from dbos_pg.core.promise import Promise
+from dbos_pg.db.watcher import Condition
 from dbos_pg.db.writes import Item
 from dbos_pg.errors import InvalidArgument
 from dbos_pg.payloads import Hint
@@ -238,5 +238,8 @@ def _back_off(run: Run, call: DurableCall, failure: Item) -> Operation[None]:
         verdict, detail = yield from run.unrefused(run.write("fail_attempts", failure))
         if verdict == "done":
             break
-        yield from run.suspension.wait(Wait(call, Promise(), (), detail, timer_kind="retry"))
+        # An operator may end it early.
+        due = Condition("retry", run.workflow_id, offset=call.step_id)
+        with run.host.engine.watcher.watch(due) as watch:
+            yield from run.suspension.wait(Wait(call, watch, (), detail, timer_kind="retry"))
     yield from run.suspension.pause_if_draining()

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import typer
 
-from dbos_pg.cli import inspecting, managing, messages, producing, queues, schedules
+from dbos_pg.cli import inspecting, managing, messages, producing, queues, schedules, steps
 from dbos_pg.cli.dry_run import with_dry_run
+from dbos_pg.cli.filters import with_selection
 from dbos_pg.cli.options import DiscreetCommand
 
 # Every other command takes --dry-run.
@@ -25,20 +26,20 @@ workflow = _group(
     "Look at, start and steer workflows.",
     list=inspecting.list_workflows,
     show=inspecting.show,
-    steps=inspecting.steps,
+    steps=steps.steps,
     messages=messages.list_messages,
     explain=inspecting.explain,
     result=inspecting.result,
     enqueue=producing.enqueue,
     send=producing.send,
     discard_message=messages.discard,
-    cancel=managing.cancel,
-    resume=managing.resume,
-    retry=managing.retry,
-    retry_now=managing.retry_now,
-    rewind=managing.rewind,
-    fork=managing.fork,
-    delete=managing.delete,
+    cancel=with_selection(managing.cancel),
+    resume=with_selection(managing.resume),
+    retry=with_selection(managing.retry),
+    retry_now=with_selection(managing.retry_now),
+    rewind=with_selection(managing.rewind),
+    fork=with_selection(managing.fork),
+    delete=with_selection(managing.delete),
 )
 queue = _group(
     "queue",

@@ -18,7 +18,7 @@ from dbos_pg.cli.options import (
     json_option,
     text_option,
 )
-from dbos_pg.cli.output import say
+from dbos_pg.cli.output import is_dry_run, say
 from dbos_pg.cli.parsing import parse_json
 from dbos_pg.cli.printing import print_json, print_lines
 from dbos_pg.cli.session import call
@@ -109,7 +109,12 @@ def send(
 
 
 def print_new_id(workflow_id: str, as_json: bool) -> None:
-    if as_json:
+    if is_dry_run.get():
+        # No id goes where a script would take it for that of a workflow.
+        say(f"Enqueued workflow {workflow_id}.")
+        if as_json:
+            print_json({"workflow_id": None, "outcome": "would_be_enqueued"})
+    elif as_json:
         print_json({"workflow_id": workflow_id})
     else:
         print_lines([workflow_id])

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 import psycopg
 
 from dbos_pg.api.rows import readable_cursor
-from dbos_pg.cli.output import is_dry_run, say
+from dbos_pg.cli.output import is_dry_run
 from dbos_pg.cli.printing import Row
 from dbos_pg.db.calls import UNCHANGED, Call
-from dbos_pg.db.connection import Connection, connect, log_warning
+from dbos_pg.db.connection import Connection, connect
 from dbos_pg.db.database import explained
 from dbos_pg.errors import DBOSError, InvalidArgument, SchemaError, WorkflowNotFound
 
@@ -19,8 +19,7 @@ class Session:
         self.connection = connection
         # The workflows of which the engine has warned that a call left them as they were.
         self.unchanged: set[str | None] = set()
-        connection.remove_notice_handler(log_warning)
-        connection.add_notice_handler(self._warn)
+        connection.add_notice_handler(self._note)
 
     def query(self, statement: str, *parameters: object) -> list[Row]:
         # An explicit transaction is `read committed`, whatever the database's default.
@@ -36,9 +35,7 @@ class Session:
             return row
         raise WorkflowNotFound(f"workflow_id {workflow_id!r} does not exist")
 
-    def _warn(self, notice: psycopg.errors.Diagnostic) -> None:
-        if notice.severity_nonlocalized == "WARNING":
-            say(f"warning: {notice.message_primary}")
+    def _note(self, notice: psycopg.errors.Diagnostic) -> None:
         if notice.sqlstate == UNCHANGED:
             self.unchanged.add(notice.message_detail)
 

@@ -18,6 +18,10 @@ _REFUSALS: dict[str, Callable[[str], errors.DBOSError]] = {
     "23503": errors.WorkflowNotFound,
 }
 
+# Codes of warnings, whose detail is a workflow's id.
+UNCHANGED, CHILDREN_LEFT, BACKING_OFF, PAST_THE_END = "01DC1", "01DC3", "01DC4", "01DC5"
+FORGOT_LATER_STEPS, ALREADY_FORKED = "01DC8", "01DC9"
+
 _OUTAGES = (
     "08",  # The connection failed.
     "25006",  # The server is read-only.

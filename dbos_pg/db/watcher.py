@@ -11,7 +11,7 @@ from dbos_pg.core.promise import Promise
 from dbos_pg.core.threads import Repeater
 from dbos_pg.db.calls import Call, to_json
 from dbos_pg.db.database import Database
-from dbos_pg.db.listener import EVENTS, MESSAGES, RESULTS, STREAMS, Listener
+from dbos_pg.db.listener import CONTROL, EVENTS, MESSAGES, RESULTS, STREAMS, Listener
 from dbos_pg.errors import DatabaseUnavailable, NotLaunched
 
 FIRST_POLL_SECONDS = 0.02
@@ -19,7 +19,8 @@ FIRST_POLL_SECONDS = 0.02
 KEEP_WANTING_SECONDS = 5
 
 
-_CHANNELS = {"message": MESSAGES, "event": EVENTS, "stream": STREAMS}
+# The worker has subscribed to CONTROL already, and passes its hints on to the runs.
+_CHANNELS = {"message": MESSAGES, "event": EVENTS, "stream": STREAMS, "retry": CONTROL}
 
 
 class Condition(NamedTuple):

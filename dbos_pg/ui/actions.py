@@ -2,7 +2,14 @@
 
 from starlette.responses import Response
 
-from dbos_pg.db.calls import BACKING_OFF, CHILDREN_LEFT, PAST_THE_END, UNCHANGED
+from dbos_pg.db.calls import (
+    ALREADY_FORKED,
+    BACKING_OFF,
+    CHILDREN_LEFT,
+    FORGOT_LATER_STEPS,
+    PAST_THE_END,
+    UNCHANGED,
+)
 from dbos_pg.ui.requests import Visit
 from dbos_pg.ui.store import Store
 
@@ -19,6 +26,8 @@ OUTCOMES = {
     CHILDREN_LEFT: "Some of its children stay cancelled, and it gets an error if it awaits one.",
     BACKING_OFF: "A step is still backing off. To try it at once: dbos-pg workflow retry-now.",
     PAST_THE_END: "Forked from past the last step, so this copy runs no recorded step again.",
+    FORGOT_LATER_STEPS: "Retried. What ran after the failure is forgotten, but not reversed.",
+    ALREADY_FORKED: "Retried, though it has a fork, so its work may be done twice.",
 }
 
 

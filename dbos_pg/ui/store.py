@@ -35,6 +35,9 @@ class Forbidden(DBOSError):
 class Store:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+        # The code of each.
+        self.warnings: list[str] = []
+        connection.add_notice_handler(lambda notice: self.warnings.append(notice.sqlstate or ""))
 
     def query(self, statement: str, *parameters: object) -> list[Row]:
         return self._connection.rows(statement, parameters, row_factory=namedtuple_row)

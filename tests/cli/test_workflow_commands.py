@@ -1,7 +1,7 @@
 import pytest
 
 import dbos_pg as dbos
-from dbos_pg.cli import inspecting, managing, output
+from dbos_pg.cli import filters, managing, output
 from tests.sql.engine import Worker, call
 from tests.sql.test_suspension import suspend
 from tests.support import wait_until
@@ -75,7 +75,7 @@ def test_users_text_stays_text(run, shop):
 
 
 def test_list_filters_and_pages(run, monkeypatch):
-    monkeypatch.setattr(inspecting, "PAGE_SIZE", 2)
+    monkeypatch.setattr(filters, "PAGE_SIZE", 2)
     vip = ["--attributes", '{"vip": true}']
     for name in "abcd":
         run("workflow enqueue pay --application shop --id", name)

@@ -220,6 +220,7 @@ def test_management(app, open_page):
     with pytest.raises(ConnectionError):
         handle.result(30)
     assert re.search(r"charge .* failed .* retried\n", page.run("explain_retry"), re.S)
+    assert "charge" in page.run("forgotten_steps")
     assert handle.result(30) == "done"
 
 

@@ -48,7 +48,7 @@ def test_a_resume_warns_unless_the_workflow_had_stopped(db, worker, warnings):
     assert value(db, "resume_workflow", "w", "jobs", None) == "resumed"
     assert "second time" in warnings()
     call(db, "resume_workflow", "w")
-    assert warnings().startswith("01DB1")
+    assert warnings().startswith("01DC1")
     call(db, "resume_workflow", "w", partition_key="elsewhere")
     worker.release(*worker.claim(), "parked")
     assert value(db, "resume_workflow", "w", only_stopped=True) == "resumed"
@@ -138,6 +138,9 @@ def test_a_parent_that_failed_of_a_cancellation_goes_on_unless_it_acted_on_that(
     for options in ({}, {"only_stopped": True, "children": True}):
         assert value(db, "resume_workflow", "p", **options) == "already_finished"
         assert ("Fork it" if has_refunded else '"children"') in warnings()
+    with db.transaction(force_rollback=True):
+        call(db, "fork_workflow", "p")
+        assert value(db, "resume_workflow", "p", children=True) == "already_finished"
     outcome = value(db, "resume_workflow", "p", children=True)
 
     if has_refunded:
@@ -200,3 +203,5 @@ def test_a_fork_that_is_not_what_was_asked_for_says_so(db, worker, warnings):
     worker.finish(run, output="1")
     call(db, "fork_workflows", ["w"], 1)
     assert "Steps count from 0" in warnings()
+    call(db, "rewind_workflow", "w", 9)
+    assert "past the end" in warnings()

@@ -146,7 +146,7 @@ language sql stable as $$
             sent.consumed_by_function_id, count(*)
         )
     from dbos.notifications as sent
-    where sent.consumed and sent.arrival is not null
+    where sent.consumed and sent.arrival is not null and sent.discarded_at is null
     group by sent.destination_uuid, sent.consumed_by_function_id
     having count(*) > 1 or not exists (
         select from dbos.operation_outputs as step

@@ -69,10 +69,10 @@ declare
     );
 begin
     if p_step > coalesce(v_last + 1, 0) then
-        perform dbos._warn_or_refuse(p_row.workflow_uuid, '01DB5', '22023', v_message);
+        perform dbos._warn_or_refuse(p_row.workflow_uuid, '01DC5', '22023', v_message);
     -- Keeping every step makes sense, even of a finished workflow if its code has changed.
     elsif p_step > v_last and p_row.status in ('SUCCESS', 'ERROR') then
-        perform dbos._warn_about(p_row.workflow_uuid, '01DB5', v_message);
+        perform dbos._warn_about(p_row.workflow_uuid, '01DC5', v_message);
     end if;
 end;
 $$;
@@ -94,7 +94,7 @@ begin
         raise exception 'new_workflow_id % belongs to another workflow', quote_literal(p_id)
             using errcode = 'DB001';
     elsif v_arguments is distinct from p_arguments then
-        perform dbos._warn_or_refuse(p_source_id, '01DB1', 'DB001', format(
+        perform dbos._warn_or_refuse(p_source_id, '01DC1', 'DB001', format(
             'new_workflow_id %L is already a fork of %L, made with %s, so nothing starts. '
             'For another fork, give another id',
             p_id, p_source_id, coalesce(v_arguments::text, 'arguments that were not recorded')

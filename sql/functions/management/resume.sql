@@ -68,7 +68,7 @@ declare
     v_id constant text := p_row.workflow_uuid;
 begin
     if p_row.status = 'PENDING' and p_row.owner_xid is not null then
-        perform dbos._warn_or_refuse(v_id, '01DB2', '22023', format(
+        perform dbos._warn_or_refuse(v_id, '01DC2', '22023', format(
             'workflow %L is running, so a resume starts any step that is under way a second time. '
             'The option "only_stopped" takes only a cancelled or parked workflow',
             v_id
@@ -78,7 +78,7 @@ begin
         and p_to.queue_partition_key is not distinct from p_row.queue_partition_key
         and p_row.workflow_deadline_epoch_ms is null
     then
-        perform dbos._warn_about(v_id, '01DB1', format(
+        perform dbos._warn_about(v_id, '01DC1', format(
             'workflow %L has not stopped, so after a resume it waits as before', v_id
         ));
     end if;
@@ -92,7 +92,7 @@ declare
     v_step_id constant integer := (dbos._steps_backing_off(p_row))[1];
 begin
     if v_step_id is not null then
-        perform dbos._warn_about(p_row.workflow_uuid, '01DB4', format(
+        perform dbos._warn_about(p_row.workflow_uuid, '01DC4', format(
             'step %s of workflow %L is backing off, which a resume does not end. '
             'retry_now does, or "dbos-pg workflow retry-now"',
             v_step_id, p_row.workflow_uuid

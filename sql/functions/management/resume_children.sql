@@ -55,14 +55,14 @@ end;
 $$;
 
 -- True if it failed of cancelled children and of nothing else, and did nothing about that. One that
--- has compensated, or tried to, must not go on as if it had not.
+-- has compensated, or tried to, must not go on as if it had not. Nor may one that a fork replaced.
 create or replace function dbos._only_lost_children(p_row dbos.workflow_status)
 returns boolean
 language plpgsql stable as $$
 declare
     v_children constant text[] := dbos._fatal_cancellations(p_row);
 begin
-    if cardinality(v_children) = 0 then
+    if cardinality(v_children) = 0 or p_row.was_forked_from then
         return false;
     end if;
     return not exists (
@@ -141,7 +141,7 @@ begin
         where (started.child).status = 'CANCELLED'
         group by started.seen_at is null
     loop
-        perform dbos._warn_about(p_id, '01DB3', case
+        perform dbos._warn_about(p_id, '01DC3', case
             when v_left.seen_at is null then format(
                 'workflow %L goes on without its cancelled children (%s), and gets '
                 'AwaitedWorkflowCancelled if it awaits one. Resume them, by id or with the '
@@ -167,12 +167,14 @@ declare
     v_children constant text[] := dbos._fatal_cancellations(p_row);
 begin
     if cardinality(v_children) > 0 then
-        perform dbos._warn_about(p_row.workflow_uuid, '01DB3', format(
+        perform dbos._warn_about(p_row.workflow_uuid, '01DC3', format(
             'workflow %L has failed of the cancellation of children (%s). %s',
             p_row.workflow_uuid, dbos._say_ids(v_children),
             case
                 when dbos._only_lost_children(p_row) then
                     'Resume it with the option "children", and without "only_stopped"'
+                when p_row.was_forked_from then
+                    'It has been forked since, so going on might do its work twice'
                 else
                     'Going on would forget more than that, as explain_retry shows. Fork it, or '
                     'if that is safe, resume them and then retry it'

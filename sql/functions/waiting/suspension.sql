@@ -12,6 +12,8 @@ begin
     case p_kind
         when 'message' then
             return dbos._next_message(p_subject_id, p_key) is not null;
+        when 'retry' then
+            return coalesce(dbos._retry_at(p_subject_id, p_offset) <= dbos._now_ms(), true);
         when 'event' then
             perform from dbos.workflow_events as event
             where event.workflow_uuid = p_subject_id and event.key = p_key;
@@ -71,6 +73,8 @@ begin
             least(
                 given.wake_at,
                 case when given.wake_in_ms < 0 then v_now else v_now + ceil(given.wake_in_ms) end,
+                -- retry_now may have come since the run last looked.
+                case when given.kind = 'retry' then dbos._retry_at(p_id, given.step_id) end,
                 dbos._never()
             )
         from jsonb_to_recordset(p_waits) as given (
