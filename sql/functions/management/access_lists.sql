@@ -22,10 +22,12 @@ language sql immutable as $$
         'dbos.check_invariants()',
         'dbos.event_value(text, text)',
         'dbos.explain_retry(text)',
+        'dbos.explain_steps(text, integer, integer)',
         'dbos.explain_workflow(text)',
         'dbos.first_finished(text[])',
         'dbos.get_event(text, text)',
         'dbos.list_activity(interval, integer)',
+        'dbos.list_forgotten_steps(text, boolean)',
         'dbos.list_histories(text[], text, integer)',
         'dbos.list_latest_errors(integer)',
         'dbos.list_payload_previews(text, integer)',
@@ -35,7 +37,8 @@ language sql immutable as $$
         'dbos.list_workflow_messages(text, boolean)',
         'dbos.list_workflow_steps(text, boolean)',
         'dbos.list_workflows(text, text, text, timestamptz, timestamptz, text, text, jsonb, '
-        'text, text, text, timestamptz, text, boolean, integer, boolean)',
+        'text, text, text, timestamptz, text, boolean, integer, boolean, text, text, text, '
+        'boolean, text, jsonb)',
         'dbos.read_history(text, text, integer)',
         'dbos.read_stream(text, text, integer)',
         'dbos.stream_values(text, text, integer, integer)',
