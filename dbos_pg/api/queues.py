@@ -85,6 +85,7 @@ def registration(
     version: str | None,
     on_conflict: OnConflict,
     settings: QueueSettings,
+    declared: bool | None = None,
 ) -> Call:
     require_string(name=name, on_conflict=on_conflict)
     require_text(application=application)
@@ -94,6 +95,7 @@ def registration(
         application=application,
         version=version,
         on_conflict=on_conflict,
+        declared=declared,
         **_arguments(settings),
     )
 

@@ -25,6 +25,8 @@ class ScheduleSettings(TypedDict, total=False):
 
 
 class Scheduling(EngineAccess):
+    _is_strict = False
+
     def _create_schedule(
         self,
         name: str,
@@ -41,7 +43,7 @@ class Scheduling(EngineAccess):
                 workflow._definition.name if isinstance(workflow, Workflow) else workflow
             )
             application = self._application_for(workflow_name)
-        call = creation(name, workflow, cron, application, bool(replace), settings)
+        call = creation(name, workflow, cron, application, bool(replace), settings, self._is_strict)
         return self._forward("createSchedule", call)
 
     def _update_schedule(
@@ -50,7 +52,8 @@ class Scheduling(EngineAccess):
         """Change the settings that are given."""
         require_string(name=name)
         require_text(cron=cron)
-        call = Call("update_schedule", name=name, cron=cron, **_arguments(settings))
+        strict = self._is_strict or None
+        call = Call("update_schedule", name=name, cron=cron, strict=strict, **_arguments(settings))
         return self._forward("updateSchedule", call)
 
     def _list_schedules(self) -> Operation[list[Schedule]]:
@@ -107,7 +110,8 @@ def creation(
     application: str | None,
     replace: bool,
     settings: ScheduleSettings,
-    version: str | None = None,
+    is_strict: bool,
+    **declaration: object,
 ) -> Call:
     if isinstance(workflow, Workflow):
         _require_tick_parameters(workflow)
@@ -127,7 +131,8 @@ def creation(
         cron=cron,
         application=application,
         replace=replace,
-        version=version,
+        strict=is_strict or None,
+        **declaration,
         **_arguments(settings),
     )
 

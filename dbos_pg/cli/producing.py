@@ -4,6 +4,7 @@ from datetime import timedelta
 from typing import Annotated
 
 import typer
+from psycopg.errors import Diagnostic
 
 from dbos_pg.cli.options import (
     Application,
@@ -20,8 +21,12 @@ from dbos_pg.cli.options import (
 )
 from dbos_pg.cli.output import say
 from dbos_pg.cli.parsing import parse_json
-from dbos_pg.cli.printing import print_json, print_lines
-from dbos_pg.cli.session import call
+from dbos_pg.cli.printing import Row, print_json, print_lines
+from dbos_pg.cli.session import session
+from dbos_pg.db.connection import log_notice
+
+# The engine's codes for an id or key that was used before, and for a destination that has ended.
+_NO_EFFECT = ("01DB1", "01DB2")
 
 
 def enqueue(
@@ -62,7 +67,7 @@ def enqueue(
     database_url: DatabaseUrl = None,
 ) -> None:
     """Enqueue a workflow, and print its id."""
-    [row] = call(
+    row, is_new = _produce(
         database_url,
         "enqueue",
         workflow_name=name,
@@ -81,7 +86,7 @@ def enqueue(
         class_name=class_name,
         config_name=config_name,
     )
-    print_new_id(row["enqueue"], as_json)
+    print_new_id(row["enqueue"], as_json, is_new=is_new)
 
 
 def send(
@@ -97,7 +102,7 @@ def send(
     database_url: DatabaseUrl = None,
 ) -> None:
     """Send a message to a workflow."""
-    call(
+    _, is_sent = _produce(
         database_url,
         "send_message",
         destination_id=workflow_id,
@@ -105,11 +110,31 @@ def send(
         topic=topic,
         message_id=idempotency_key,
     )
-    say(f"Sent to {workflow_id}.")
+    if is_sent:
+        say(f"Sent to {workflow_id}.")
 
 
-def print_new_id(workflow_id: str, as_json: bool) -> None:
+def print_new_id(workflow_id: str, as_json: bool, **more: object) -> None:
     if as_json:
-        print_json({"workflow_id": workflow_id})
+        print_json({"workflow_id": workflow_id, **more})
     else:
         print_lines([workflow_id])
+
+
+def _produce(database_url: str | None, function: str, /, **arguments: object) -> tuple[Row, bool]:
+    """Also gives whether it took effect. Only notices can tell a role that may read nothing."""
+    codes: list[str | None] = []
+
+    def hear(notice: Diagnostic) -> None:
+        codes.append(notice.sqlstate)
+        if notice.sqlstate in _NO_EFFECT:
+            say(f"{str(notice.severity_nonlocalized).lower()}: {notice.message_primary}")
+        else:
+            log_notice(notice)
+
+    with session(database_url) as database, database.connection.transaction():
+        database.connection.remove_notice_handler(log_notice)
+        database.connection.add_notice_handler(hear)
+        database.connection.execute("set local client_min_messages = notice")
+        [row] = database.call(function, **arguments)
+    return row, not any(code in _NO_EFFECT for code in codes)

@@ -27,9 +27,12 @@ create or replace function dbos._send(
 )
 returns void
 language plpgsql as $$
+declare
+    v_status text;
 begin
     perform dbos._checked_id('destination_id', dbos._required('destination_id', p_destination_id));
-    perform from dbos.workflow_status as workflow
+    select workflow.status into v_status
+    from dbos.workflow_status as workflow
     where workflow.workflow_uuid = p_destination_id
     for key share;
     if not found then
@@ -47,6 +50,18 @@ begin
         dbos._checked_serialization(p_serialization), dbos._now_ms()
     )
     on conflict do nothing;
+
+    if not found then
+        perform dbos._report_sent(
+            dbos._message_id(p_key, p_destination_id), p_destination_id,
+            dbos._checked_topic(p_topic), p_message, coalesce(p_serialization, 'portable_json')
+        );
+    elsif dbos._has_ended(v_status) then
+        -- It is stored all the same, for a resume, a retry or a rewind.
+        raise warning 'workflow % has ended (%), so it will not read this message unless it is '
+            'run again', quote_literal(p_destination_id), v_status
+            using errcode = '01DB2';
+    end if;
 end;
 $$;
 

@@ -29,7 +29,12 @@ begin
 
     if v_can_bounce then
         return dbos._bounce(p_row, p_input);
-    elsif not found or p_joins_holder then
+    elsif not found then
+        return null;
+    elsif p_joins_holder then
+        raise notice 'workflow % holds deduplication_id %, so nothing new was started',
+            quote_literal(v_holder_id), quote_literal(p_row.deduplication_id)
+            using errcode = '01DB1';
         return v_holder_id;
     end if;
     raise exception 'deduplication_id % on queue % is held by workflow %',

@@ -107,8 +107,11 @@ begin
         where workflow.workflow_uuid = p_id;
 
         if found then
-            exit when v_existing.key
-                = dbos._workflow_key(p_row.name, p_row.class_name, p_row.config_name);
+            if v_existing.key = dbos._workflow_key(p_row.name, p_row.class_name, p_row.config_name)
+            then
+                perform dbos._report_existing(p_id, p_row, p_input);
+                exit;
+            end if;
             raise exception 'workflow_id % already belongs to workflow %, not %',
                 quote_literal(p_id), v_existing.title,
                 dbos._workflow_title(p_row.name, p_row.class_name, p_row.config_name)

@@ -108,6 +108,9 @@ begin
     if dbos._is_partitioned(v_queue) and not v_was_partitioned then
         perform dbos._warn_of_keyless_rows(name);
     end if;
+    perform dbos._warn_if_declared(
+        'queue', name, v_queue.application_name, dbos._queue_settings(v_queue)
+    );
     perform dbos._wake_workers();
 end;
 $$;
@@ -176,7 +179,8 @@ create or replace function dbos.register_queue(
     polling_interval interval default null,
     application text default null,
     on_conflict text default 'if_latest_version',
-    version text default null
+    version text default null,
+    declared boolean default false
 )
 returns void
 language plpgsql as $$
@@ -185,7 +189,11 @@ declare
     v_policy constant text :=
         dbos._checked_choice('on_conflict', on_conflict, '{if_latest_version,always,never}');
     v_is_new boolean;
+    v_is_current boolean;
+    v_before dbos.queues;
     v_owner text;
+    v_declared jsonb;
+    v_settings jsonb;
 begin
     if dbos._required_name('name', name) = dbos._internal_queue() then
         perform dbos._refuse(format('name %L is reserved', name));
@@ -198,7 +206,8 @@ begin
     on conflict do nothing;
     v_is_new := found;
 
-    v_owner := (dbos._existing_queue(name)).application_name;
+    v_before := dbos._existing_queue(name);
+    v_owner := v_before.application_name;
     if v_owner <> application then
         perform dbos._refuse(
             format('name %L is a queue of application %L', name, v_owner),
@@ -206,10 +215,14 @@ begin
         );
     end if;
 
-    if v_is_new or v_policy = 'always' or (
-        v_policy = 'if_latest_version'
-        and coalesce(version = dbos._latest_version(application), true)
-    ) then
+    v_is_current :=
+        v_policy = 'always' or coalesce(version = dbos._latest_version(application), true);
+    if declared and v_is_current then
+        delete from dbos.declared_queues as queue where queue.name = name
+        returning queue.settings into v_declared;
+    end if;
+
+    if v_is_new or (v_is_current and v_policy <> 'never') then
         update dbos.queues as queue set application_name = coalesce(v_owner, application)
         where queue.name = name;
         perform dbos.update_queue(
@@ -218,10 +231,23 @@ begin
             polling_interval
         );
     end if;
+
+    if declared and v_is_current then
+        if v_policy <> 'never' then
+            v_settings := dbos._queue_settings(dbos._existing_queue(name));
+        end if;
+        insert into dbos.declared_queues (name, version, settings)
+        values (name, case when v_policy <> 'always' then version end, v_settings);
+        if not v_is_new then
+            perform dbos._warn_of_undoing(
+                'queue', name, dbos._queue_settings(v_before), v_settings, v_declared
+            );
+        end if;
+    end if;
 end;
 $$;
 comment on function dbos.register_queue is
-'Creates a queue, or overwrites its settings as on_conflict allows.';
+'Creates a queue, or overwrites its settings as on_conflict allows. Launches pass declared.';
 
 create or replace function dbos._set_paused(p_name text, p_is_paused boolean)
 returns void
@@ -258,9 +284,9 @@ create or replace function dbos.delete_queue(name text, force boolean default fa
 returns void
 language plpgsql as $$
 #variable_conflict use_variable
+declare
+    v_queue constant dbos.queues := dbos._existing_queue(name);
 begin
-    perform dbos._existing_queue(name);
-
     if force is not true and (
         exists (
             select from dbos.workflow_status as workflow
@@ -276,6 +302,7 @@ begin
         );
     end if;
 
+    perform dbos._warn_if_declared('queue', name, v_queue.application_name, null);
     delete from dbos.queues as queue where queue.name = name;
 end;
 $$;

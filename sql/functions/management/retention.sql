@@ -1,12 +1,70 @@
+-- The applications that a rule covers. The general rule's name is empty.
+create or replace function dbos._retained_applications(p_name text)
+returns text[]
+language sql stable as $$
+    select case when p_name <> '' then array[p_name] else array(
+        select known.application_name from dbos.workflow_types as known
+        except
+        select rule.application_name from dbos.retention_rules as rule
+    ) end;
+$$;
+
+create or replace function dbos._retention_scope(p_name text)
+returns text
+language sql immutable as $$
+    select case p_name
+        when '' then 'every application that has no rule of its own'
+        else 'application ' || quote_literal(p_name)
+    end;
+$$;
+
+-- Spells out a duration that deletes something at once, or is short enough to be a slip.
+create or replace function dbos._warn_of_retention(p_name text, p_keep_ms bigint)
+returns void
+language plpgsql strict as $$
+declare
+    v_applications constant text[] := dbos._retained_applications(p_name);
+    v_cutoff constant bigint := dbos._now_ms() - p_keep_ms;
+    v_most constant integer := 100000;
+    v_count integer;
+begin
+    select count(*) into v_count
+    from (
+        select from dbos.workflow_status as workflow
+        where workflow.completed_at < v_cutoff and dbos._has_ended(workflow.status)
+            and workflow.application_name = any(v_applications)
+        order by workflow.completed_at
+        limit v_most + 1
+    ) as expired;
+
+    if v_count > 0 or p_keep_ms < 86400000 then
+        raise warning 'retention is now % for %: % will be deleted at once, and each of the rest '
+            'that long after it ends, failed or not',
+            dbos._in_words(p_keep_ms), dbos._retention_scope(p_name),
+            case when v_count > v_most then 'over ' when v_count > 0 then 'up to ' else '' end
+            || dbos._counted(least(v_count, v_most), 'finished workflow')
+            using hint = 'In an interval, a bare number is seconds and M is minutes. Write the '
+                'unit out, as in ''30 days''. Null turns retention off.';
+    end if;
+end;
+$$;
+
 -- Locks: the rule. Raises: 22023.
 create or replace function dbos.set_retention(keep interval, application text default null)
 returns void
 language plpgsql as $$
 declare
     v_name constant text := coalesce(dbos._checked_name('application', application), '');
+    v_keep_ms constant bigint := dbos._checked_duration('keep', dbos._to_ms(keep));
 begin
     if keep is null then
         delete from dbos.retention_rules as rule where rule.application_name = v_name;
+        if found then
+            -- The general rule takes its place.
+            perform dbos._warn_of_retention(v_name, rule.keep_ms)
+            from dbos.retention_rules as rule
+            where rule.application_name = '' and v_name <> '';
+        end if;
         return;
     end if;
 
@@ -18,8 +76,16 @@ begin
             using hint = 'Names are case-sensitive. The rules are in dbos.retention_rules.';
     end if;
 
+    -- A program may set the same rule at each launch.
+    if not exists (
+        select from dbos.retention_rules as rule
+        where rule.application_name = v_name and rule.keep_ms = v_keep_ms
+    ) then
+        perform dbos._warn_of_retention(v_name, v_keep_ms);
+    end if;
+
     insert into dbos.retention_rules (application_name, keep_ms, next_sweep_at)
-    values (v_name, dbos._checked_duration('keep', dbos._to_ms(keep)), 0)
+    values (v_name, v_keep_ms, 0)
     on conflict (application_name) do update
     set keep_ms = excluded.keep_ms, next_sweep_at = 0, sweep_from = null;
 end;
@@ -58,6 +124,23 @@ begin
 end;
 $$;
 
+-- At the level INFO, which reaches the worker whatever its client_min_messages.
+create or replace function dbos._log_retention(p_rule dbos.retention_rules, p_ids text[])
+returns void
+language plpgsql as $$
+begin
+    raise info 'retention of % deleted % (%) under the rule for %',
+        dbos._in_words(p_rule.keep_ms), dbos._counted(cardinality(p_ids), 'workflow'), (
+            select string_agg(tally.total || ' ' || tally.status, ', ' order by tally.status)
+            from (
+                select workflow.status, count(*) as total from dbos.workflow_status as workflow
+                where workflow.workflow_uuid = any(p_ids)
+                group by workflow.status
+            ) as tally
+        ), dbos._retention_scope(p_rule.application_name);
+end;
+$$;
+
 -- Deletes a batch of old workflows under each rule that is due, from where its sweep has got to.
 -- True if a sweep has further to go.
 -- Locks: those rules and workflows, skipping the busy ones.
@@ -79,14 +162,7 @@ begin
         where rule.next_sweep_at <= v_now
         for no key update skip locked
     loop
-        v_applications := array[v_rule.application_name];
-        if v_rule.application_name = '' then
-            v_applications := array(
-                select known.application_name from dbos.workflow_types as known
-                except
-                select rule.application_name from dbos.retention_rules as rule
-            );
-        end if;
+        v_applications := dbos._retained_applications(v_rule.application_name);
 
         -- Rows that must stay may be many, so a batch also reads a bounded number.
         v_from := coalesce(v_rule.sweep_from, -dbos._never());
@@ -113,7 +189,10 @@ begin
             limit 1000
             for update skip locked
         ) as expired;
-        perform dbos._erase(v_old);
+        if cardinality(v_old) > 0 then
+            perform dbos._log_retention(v_rule, v_old);
+            perform dbos._erase(v_old);
+        end if;
 
         -- Rows that must stay are read again by each sweep, so sweeps are up to a minute apart.
         update dbos.retention_rules as rule

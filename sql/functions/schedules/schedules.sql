@@ -106,14 +106,19 @@ create or replace function dbos.create_schedule(
     config_name text default null,
     application text default null,
     replace boolean default false,
-    version text default null
+    version text default null,
+    declared boolean default false,
+    strict boolean default false
 )
 returns void
 language plpgsql as $$
 #variable_conflict use_variable
 declare
     v_new dbos.workflow_schedules;
+    v_old dbos.workflow_schedules;
     v_owner text;
+    v_is_current boolean;
+    v_declared jsonb;
 begin
     v_new.schedule_name := dbos._required_name('name', name);
     v_new.workflow_name := workflow_name;
@@ -128,9 +133,12 @@ begin
 
     -- There may be no row to lock yet.
     perform pg_advisory_xact_lock(hashtextextended('dbos_pg schedule ' || name, 0));
-    select stored.application_name into v_owner
+    select stored.* into v_old
     from dbos.workflow_schedules as stored
-    where stored.schedule_name = name;
+    where stored.schedule_name = name
+    for no key update;
+    v_owner := v_old.application_name;
+    v_is_current := coalesce(version = dbos._latest_version(application), true);
 
     if found and replace is not true then
         perform dbos._refuse(
@@ -142,12 +150,31 @@ begin
             format('name %L is a schedule of application %L', name, v_owner),
             'Schedule names are unique across applications.'
         );
-    elsif found and version <> dbos._latest_version(application) then
+    elsif found and not v_is_current then
         -- Ticks go to the latest version, which may not serve what an older one declares.
         return;
     end if;
     v_new.application_name := coalesce(application, v_owner);
     perform dbos._store_schedule(v_new);
+    v_new := dbos._existing_schedule(name);
+    perform dbos._check_tick_arguments(v_new, "strict" and v_is_current);
+
+    if declared is not true then
+        perform dbos._warn_if_declared(
+            'schedule', name, v_new.application_name, dbos._schedule_settings(v_new)
+        );
+        return;
+    end if;
+    delete from dbos.declared_schedules as stored where stored.name = name
+    returning stored.settings into v_declared;
+    insert into dbos.declared_schedules (name, version, settings)
+    values (name, version, dbos._schedule_settings(v_new));
+    if v_old.schedule_id is not null then
+        perform dbos._warn_of_undoing(
+            'schedule', name, dbos._schedule_settings(v_old), dbos._schedule_settings(v_new),
+            v_declared
+        );
+    end if;
 end;
 $$;
 comment on function dbos.create_schedule is
@@ -160,7 +187,8 @@ create or replace function dbos.update_schedule(
     queue_name text default dbos._unchanged_text(),
     partition_key text default dbos._unchanged_text(),
     context json default null,
-    automatic_backfill boolean default null
+    automatic_backfill boolean default null,
+    strict boolean default false
 )
 returns void
 language plpgsql as $$
@@ -180,6 +208,10 @@ begin
     v_new.context := coalesce(dbos._checked_payload('context', context::text), v_new.context);
     v_new.automatic_backfill := coalesce(automatic_backfill, v_new.automatic_backfill);
     perform dbos._store_schedule(v_new);
+    perform dbos._check_tick_arguments(v_new, "strict");
+    perform dbos._warn_if_declared(
+        'schedule', name, v_new.application_name, dbos._schedule_settings(v_new)
+    );
 end;
 $$;
 comment on function dbos.update_schedule is 'Changes the settings of a schedule that are given.';
@@ -217,7 +249,9 @@ create or replace function dbos.delete_schedule(name text)
 returns void
 language plpgsql as $$
 begin
-    perform dbos._existing_schedule(name);
+    perform dbos._warn_if_declared(
+        'schedule', name, (dbos._existing_schedule(name)).application_name, null
+    );
     delete from dbos.workflow_schedules as stored where stored.schedule_name = name;
 end;
 $$;
