@@ -24,10 +24,19 @@ def _dbos_databases() -> Iterator["Databases"]:
         yield databases
 
 
+@pytest.fixture(autouse=True)
+def _dbos_database_first(request: pytest.FixtureRequest) -> None:
+    """Else a fixture that the test names earlier would be set up on the environment's database."""
+    if "_dbos_databases" in request.fixturenames and "dbos_database_url" in request.fixturenames:
+        request.getfixturevalue("dbos_database_url")
+
+
 @pytest.fixture
 def dbos_database_url(_dbos_databases: "Databases") -> Iterator[str]:
-    """A fresh database with the dbos schema, dropped after the test."""
-    with _dbos_databases.fresh() as url:
+    """A fresh database with the dbos schema. It stands in for DBOS_DATABASE_URL's in the test."""
+    from dbos_pg.testing.isolation import isolated_on
+
+    with _dbos_databases.fresh() as url, isolated_on(url):
         yield url
 
 

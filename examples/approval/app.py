@@ -13,7 +13,7 @@ from datetime import timedelta
 
 import dbos_pg as dbos
 
-app = dbos.DBOS("expenses")
+app = dbos.DBOS("expenses", strict=True)
 
 
 @dataclass

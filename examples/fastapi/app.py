@@ -23,7 +23,7 @@ from pydantic import BaseModel, Field
 
 import dbos_pg as dbos
 
-app = dbos.DBOS("warehouse")
+app = dbos.DBOS("warehouse", strict=True)
 app.queue("packing", concurrency=10)
 pool = AsyncConnectionPool(os.environ.get("DBOS_DATABASE_URL", ""), open=False)
 

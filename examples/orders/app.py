@@ -6,7 +6,7 @@ from decimal import Decimal
 import dbos_pg as dbos
 from examples.orders import services
 
-app = dbos.DBOS("shop", executor_id=services.WORKER_NAME, max_threads=4)
+app = dbos.DBOS("shop", executor_id=services.WORKER_NAME, max_threads=4, strict=True)
 app.queue("orders")
 
 

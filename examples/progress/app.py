@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import dbos_pg as dbos
 
-app = dbos.DBOS("imports")
+app = dbos.DBOS("imports", strict=True)
 
 
 @dataclass

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import dbos_pg as dbos
 from examples.saga.suppliers import SUPPLIERS, Refused
 
-app = dbos.DBOS("travel")
+app = dbos.DBOS("travel", strict=True)
 
 
 @dataclass

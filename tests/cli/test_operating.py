@@ -46,6 +46,30 @@ def test_a_schedule_from_create_to_delete(run):
     assert [run("schedule delete daily").status for _ in range(2)] == [0, 1]
 
 
+def test_what_had_no_effect_does_not_look_done(run, db):
+    db.execute(f"alter database {db.info.dbname} set client_min_messages = error")
+    enqueue = "workflow enqueue pay --application shop --id w --json"
+    new, same, other = (run(enqueue, arguments) for arguments in ("[1]", "[ 1 ]", "[2]"))
+    assert [ran.json["is_new"] for ran in (new, same, other)] == [True, False, False]
+    assert ["exists already" in ran.err for ran in (new, same, other)] == [False, True, True]
+    assert ["different input" in ran.err for ran in (same, other)] == [False, True]
+
+    send = "workflow send w 1 --idempotency-key"
+    assert run(send, "a").err == "Sent to w.\n"
+    run("workflow cancel w")
+    for key, reason in [("a", "already sent"), ("b", "has ended (CANCELLED)")]:
+        ran = run(send, key)
+        assert (ran.status, reason in ran.err, "Sent" in ran.err) == (0, True, False)
+
+
+def test_a_capital_m_is_said_to_be_minutes(run):
+    assert "minutes, not months" in run("workflow list --until '1M ago'").err
+    assert "minutes, not months" in run("queue register mail --rate-limit 5/M").err
+    assert "minutes, not months" in run("queue update mail --polling-interval 1M").err
+    for clear in ("1m", "1H30M", "5MIN", "500MS", "2026-01-31T09:00Z"):
+        assert "warning" not in run("workflow list --until", clear).err
+
+
 def test_status_fails_while_there_is_a_problem(run, app):
     app.workflow(lambda: None, name="greet")
     app.launch()

@@ -30,8 +30,12 @@ def test_it(pytestconfig):
 """)
 
 
-def test_the_documented_example_passes_on_a_private_server(run_pytest):
-    run_pytest(re.search(r"```python\n(.*?)```", (DOCS / "testing.md").read_text(), re.S)[1])
+def test_the_documented_examples_pass_on_a_private_server(run_pytest, tmp_path):
+    trial, billing, faking = re.findall(
+        r"```python\n(.*?)```", (DOCS / "testing.md").read_text(), re.S
+    )
+    (tmp_path / "billing.py").write_text(billing)
+    run_pytest(trial + faking)
 
 
 def test_a_named_server_gives_fresh_databases_and_is_left_clean(run_pytest, server, db):
