@@ -33,6 +33,8 @@ def follow(psql):
             return
         if "get_event" in block.code:
             # It does not wait, and the pages say to ask again.
+            # That repeats the block's enqueue, which gives a notice.
+            prelude += "set client_min_messages = warning;\n"
             wait_until(lambda: psql(prelude + block.code).endswith(block.output))
         else:
             assert output.endswith(block.output), output

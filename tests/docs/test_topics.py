@@ -133,7 +133,7 @@ def test_queues(app, db, database_url, psql, open_page):
     wait_until(lambda: (calls.count("post"), calls.count("checkout")) == (1, 4))
     inputs = "select input -> 'positionalArgs' from dbos.workflows where name = 'checkout'"
     assert column(db, f"{inputs} order by created_at") == [[1], [{"id": 7}], [1], [{"id": 7}]]
-    assert column(db, "select rate_limit_max from dbos.queues where name = 'mail'") == [10]
+    assert column(db, "select rate_limit_max from dbos.queues where name = 'exports'") == [10]
 
 
 def test_children(app, open_page):

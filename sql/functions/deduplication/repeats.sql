@@ -1,5 +1,5 @@
 -- What a caller hears when an id or a message's key has been used before. A plain repeat is what
--- they are for, so it gets a notice. One whose payload is dropped for a different one gets a warning.
+-- they are for, so it gets a notice. One with a different payload gets a warning.
 
 -- False if that cannot be told: in other formats, one value may be encoded in many ways.
 create or replace function dbos._payloads_differ(
@@ -25,7 +25,8 @@ begin
     end if;
     -- Either part of an input may be missing or null.
     return exists (
-        select from (values ('positionalArgs', '[]'::jsonb), ('namedArgs', '{}')) as part (key, empty)
+        select
+        from (values ('positionalArgs', '[]'::jsonb), ('namedArgs', '{}')) as part (key, empty)
         where coalesce(nullif(v_one -> part.key, 'null'), part.empty)
             <> coalesce(nullif(v_other -> part.key, 'null'), part.empty)
     );

@@ -1,5 +1,5 @@
--- Whether a schedule's runs can take (scheduled_time, context), as far as the outermost level of the
--- workflow's JSON Schema shows. What it leaves open passes.
+-- Whether a schedule's runs can take (scheduled_time, context), as far as the outermost level of
+-- the workflow's JSON Schema shows. What it leaves open passes.
 
 -- Workers convert between scalars, so one passes for another unless p_is_exact.
 create or replace function dbos._may_fit(
