@@ -95,6 +95,7 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
         require_text(direct_url=direct_url)
         checked_pool_mode(pool_mode)
         self.name = self._application = name
+        self._is_strict = bool(strict)
         self.workflow = workflow_decorator(self.register)
         self._config = Config(
             application=name,
@@ -137,7 +138,8 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
         **settings: Unpack[QueueSettings],
     ) -> str:
         """Declare a queue and return its name. It is stored at launch, or at once after it."""
-        call = registration(name, self.name, self._config.version, on_conflict, settings)
+        version = self._config.version
+        call = registration(name, self.name, version, on_conflict, settings, declared=True)
         self._declare("queue", name, call)
         return name
 
@@ -153,7 +155,10 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
         It is stored at launch, or at once after it. Only the latest version overwrites it, and
         that keeps it paused if it was.
         """
-        call = creation(name, workflow, cron, self.name, True, settings, self._config.version)
+        declared = {"version": self._config.version, "declared": True}
+        call = creation(
+            name, workflow, cron, self.name, True, settings, self._is_strict, **declared
+        )
         self._declare("schedule", name, call)
 
     def launch(

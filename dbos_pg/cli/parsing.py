@@ -8,6 +8,7 @@ from typing import Any
 
 from typer import BadParameter
 
+from dbos_pg.cli.output import say
 from dbos_pg.db.calls import NULL
 
 _UNITS = {
@@ -28,6 +29,7 @@ _NO_LIMIT = ("none", "off", "unlimited")
 
 
 def parse_duration(text: str) -> timedelta:
+    _warn_of_capital_m(text)
     if (duration := _duration(text)) is None:
         raise BadParameter(f"{text!r} is not a duration, such as 90s, 1h30m or '2 days'")
     return duration
@@ -35,6 +37,7 @@ def parse_duration(text: str) -> timedelta:
 
 def parse_time(text: str) -> datetime:
     """A duration means that long ago, and a time with no offset is local."""
+    _warn_of_capital_m(text)
     words = text.strip().lower()
     now = datetime.now().astimezone()
     try:
@@ -73,6 +76,7 @@ def parse_rate(option: str, text: str | None) -> tuple[object, object]:
         return None, None
     if text.strip().lower() in _NO_LIMIT:
         return NULL, NULL
+    _warn_of_capital_m(text)
     found = re.fullmatch(r"(\d{1,9})\s*(?:/|per)\s*(.+)", text.strip().lower())
     period = found and _duration(f"1{found[2]}" if found[2].isalpha() else found[2])
     if found is None or period is None:
@@ -112,6 +116,12 @@ def _duration(text: str) -> timedelta | None:
         return timedelta(seconds=sum(float(count) * _UNITS[unit] for count, unit in terms))
     except (KeyError, OverflowError):
         return None
+
+
+def _warn_of_capital_m(text: str) -> None:
+    """Elsewhere it means months, unless it follows hours."""
+    if re.search(r"^[^hH]*(?<![A-Za-z])M(?![A-Za-z])", text):
+        say(f"warning: M in {text!r} is read as minutes, not months. Write min, or days as in 30d.")
 
 
 def _refuse_constant(name: str) -> Any:

@@ -10,6 +10,7 @@ from psycopg.rows import tuple_row
 
 from dbos_pg.core.operations import Operation
 from dbos_pg.db.calls import Call
+from dbos_pg.db.connection import log_notice
 from dbos_pg.db.database import explained
 from dbos_pg.errors import InvalidArgument
 
@@ -22,6 +23,7 @@ def call_in_transaction(connection: Any, call: Call) -> Operation[list[Any]]:
     is_guarded = not driver.autocommit or driver.info.transaction_status != TransactionStatus.IDLE
     if is_guarded:
         yield Execute(driver, "savepoint dbos_pg")
+    driver.add_notice_handler(log_notice)
     try:
         rows: list[Any] = yield Execute(driver, call.statement, call.parameters)
     except psycopg.Error as error:
@@ -29,6 +31,8 @@ def call_in_transaction(connection: Any, call: Call) -> Operation[list[Any]]:
             yield Execute(driver, "rollback to savepoint dbos_pg")
             yield Execute(driver, "release savepoint dbos_pg")
         raise explained(error) from None
+    finally:
+        driver.remove_notice_handler(log_notice)
     if is_guarded:
         yield Execute(driver, "release savepoint dbos_pg")
     return rows

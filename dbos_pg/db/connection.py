@@ -99,7 +99,7 @@ class Connection(Watched, psycopg.Connection[TupleRow]):
 
     def configure(self) -> None:
         track(self)
-        self.add_notice_handler(_log_warning)
+        self.add_notice_handler(log_notice)
         [(self.pid, self.standby_id, isolation, can_prepare)] = self.execute(
             _ABOUT_THE_SESSION, prepare=False
         ).fetchall()
@@ -266,9 +266,13 @@ def track(connection: psycopg.BaseConnection[Any]) -> None:
     _open.add(connection)
 
 
-def _log_warning(notice: psycopg.errors.Diagnostic) -> None:
-    if notice.severity_nonlocalized == "WARNING":
-        logger.warning("%s", notice.message_primary)
+def log_notice(notice: psycopg.errors.Diagnostic) -> None:
+    if (severity := notice.severity_nonlocalized) in ("WARNING", "INFO"):
+        # It may quote an id, which must not forge a line or steer a terminal.
+        text = "".join(
+            c if c.isprintable() else repr(c)[1:-1] for c in notice.message_primary or ""
+        )
+        logger.log(logging.INFO if severity == "INFO" else logging.WARNING, "%s", text)
 
 
 def _let_go_of_parents_sockets() -> None:

@@ -48,7 +48,7 @@ language sql immutable as $$
         'dbos.cancel_workflow(text, boolean)',
         'dbos.cancel_workflows(text[], boolean)',
         'dbos.create_schedule(text, text, text, text, text, text, json, boolean, text, text, '
-        'text, boolean, text)',
+        'text, boolean, text, boolean, boolean)',
         'dbos.delete_queue(text, boolean)',
         'dbos.delete_schedule(text)',
         'dbos.delete_workflow(text, boolean)',
@@ -59,7 +59,7 @@ language sql immutable as $$
         'dbos.pause_schedule(text)',
         'dbos.recover_workflows(text[], text)',
         'dbos.register_queue(text, integer, integer, integer, interval, integer, integer, '
-        'integer, interval, interval, text, text, text)',
+        'integer, interval, interval, text, text, text, boolean)',
         'dbos.resume_queue(text)',
         'dbos.resume_schedule(text)',
         'dbos.resume_workflow(text, text, text)',
@@ -75,7 +75,7 @@ language sql immutable as $$
         'dbos.trigger_schedule(text)',
         'dbos.update_queue(text, integer, integer, integer, interval, integer, integer, '
         'integer, interval, interval)',
-        'dbos.update_schedule(text, text, text, text, text, json, boolean)',
+        'dbos.update_schedule(text, text, text, text, text, json, boolean, boolean)',
         'dbos.update_workflow_attributes(text, jsonb, boolean)'
     ]),
     ('worker', array[
