@@ -69,7 +69,8 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
     `shutdown_timeout` to be recorded. `serializer` opts into formats besides portable JSON; of a
     list, the first is the default. `pool_mode` says what a proxy at `database_url` does with
     sessions, and `direct_url` goes around it, for the lease and for notifications. `strict` refuses
-    what would otherwise only be warned of, such as a stored field that its type lacks.
+    what would otherwise only be warned of, such as a stored field that its type lacks. With
+    `reserialize`, a workflow enqueued as portable JSON moves to its own format as it starts.
     """
 
     def __init__(
@@ -90,6 +91,7 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
         pool_mode: PoolMode | None = None,
         direct_url: str | None = None,
         strict: bool = False,
+        reserialize: bool | None = None,
     ) -> None:
         require_text(name=name, database_url=database_url, version=version, executor_id=executor_id)
         require_text(direct_url=direct_url)
@@ -110,7 +112,7 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
         self._database_url, self._migrate = database_url, migrate
         self._pool_mode, self._direct_url = pool_mode, direct_url
         self._shutdown_timeout = to_seconds("shutdown_timeout", shutdown_timeout)
-        self._formats = Formats(serializer)
+        self._formats = Formats(serializer, is_strict=strict, reserializes=reserialize)
         self._definitions: dict[Key, Definition] = {}
         # What each launch stores, by kind and name.
         self._declarations: dict[tuple[str, str], Call] = {}

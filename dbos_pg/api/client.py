@@ -20,7 +20,10 @@ from dbos_pg.payloads import Formats, Serializers
 
 
 class Client(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
-    """Enqueues, awaits and manages workflows. It starts no worker, and connects at first use."""
+    """Enqueues, awaits and manages workflows. It starts no worker, and connects at first use.
+
+    `strict` refuses a value that would lose data, where it would otherwise warn.
+    """
 
     def __init__(
         self,
@@ -31,13 +34,14 @@ class Client(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
         pool_size: int = 8,
         pool_mode: PoolMode | None = None,
         direct_url: str | None = None,
+        strict: bool = False,
     ) -> None:
         require_text(database_url=database_url, application=application, direct_url=direct_url)
         self.application = self._application = application
         self._settings = connection_settings(database_url, pool_mode=pool_mode)
         self._direct = direct_settings(direct_url)
         self._pool_size = require_count("pool_size", pool_size)
-        self._formats = Formats(serializer)
+        self._formats = Formats(serializer, is_strict=strict)
         self._open_engine: Engine | None = None
         self._is_closed = False
         self._lock = threading.Lock()

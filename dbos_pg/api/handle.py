@@ -95,7 +95,8 @@ class WorkflowHandle(Generic[R]):
         if not rows:
             raise WorkflowNotFound(f"workflow_id {self.workflow_id!r} does not exist")
         [(_, _, output, error, serialization)] = rows
-        result: R = load_outcome(self._access._formats, serialization, output, error, hint)
+        format = self._access._formats.get(serialization)
+        result: R = load_outcome(format, self.workflow_id, output, error, hint)
         return result
 
 

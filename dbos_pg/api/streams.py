@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from dbos_pg.api.engine_access import EngineAccess
 from dbos_pg.calls.builtin import Act
+from dbos_pg.calls.records import load_value
 from dbos_pg.calls.twins import AsyncCall, refuse_in_async_workflow, refuse_in_sync_workflow
 from dbos_pg.core.arguments import require_count, require_string
 from dbos_pg.core.operations import Operation, drive, mapped
@@ -73,7 +74,7 @@ class StreamReader:
         offset = self._offset
         fields: dict[str, Any] = {"subject_id": self._workflow_id, "key": self._key}
         act = Act(run, "DBOS.readStream", "read_stream", offset=offset, **fields)
-        reading = act.receive(partial(self._load_record, offset), *conditions)
+        reading = act.receive(partial(self._load_record, run, offset), *conditions)
         return self._next_in_workflow(offset, reading)
 
     def _next_in_workflow(
@@ -100,20 +101,17 @@ class StreamReader:
             )
             self._page.extend((yield from self._access._wait_for(look, conditions, None)))
         offset, attempt, text, tag = self._page.popleft()
-        if text is not None:
-            self._offset = offset + 1
-        return self._load(offset, attempt, text, tag)
-
-    def _load_record(self, offset: int, recorded: Recorded) -> StreamValue | None:
-        text = None if recorded.output == CLOSE_MARKER else recorded.output
-        return self._load(offset, recorded.attempts or 1, text, recorded.serialization)
-
-    def _load(
-        self, offset: int, attempt: int, text: str | None, tag: str | None
-    ) -> StreamValue | None:
         if text is None:
             return None
-        return StreamValue(offset, attempt, self._access._formats.get(tag).load(text, self._hint))
+        self._offset = offset + 1
+        subject = f"stream {self._key!r} of workflow {self._workflow_id!r}"
+        value = self._access._formats.get(tag).load(text, self._hint, subject)
+        return StreamValue(offset, attempt, value)
+
+    def _load_record(self, run: Run, offset: int, recorded: Recorded) -> StreamValue | None:
+        if recorded.output in (None, CLOSE_MARKER):
+            return None
+        return StreamValue(offset, recorded.attempts or 1, load_value(run, recorded, self._hint))
 
 
 def _or_stop(entry: StreamValue | None) -> StreamValue:

@@ -6,12 +6,12 @@ from typing import Any
 import psycopg
 
 from dbos_pg.calls.outages import patiently
-from dbos_pg.calls.records import replay_step
+from dbos_pg.calls.records import park_as_unreadable, raise_if_failed
 from dbos_pg.core.operations import Operation, mapped
 from dbos_pg.db.calls import Call, as_refusal, to_json
 from dbos_pg.db.connection import Connection
 from dbos_pg.db.writes import Answer, Item
-from dbos_pg.errors import DBOSError
+from dbos_pg.errors import DBOSError, SerializationError
 from dbos_pg.payloads import PORTABLE, Hint
 from dbos_pg.run.history import Recorded, to_recorded
 from dbos_pg.run.numbering import DurableCall
@@ -24,8 +24,18 @@ def recorded_call(run: Run, name: str, action: Action, hint: Hint) -> Operation[
     call = run.number(name)
     return mapped(
         run.outcome(call, _carry_out(run, call, action)),
-        lambda recorded: replay_step(run, call, recorded, hint),
+        lambda recorded: _load(run, raise_if_failed(run, call, recorded), hint),
     )
+
+
+def _load(run: Run, recorded: Recorded, hint: Hint) -> Any:
+    """These types are ours, so a field that a later release recorded is no cause for doubt."""
+    try:
+        if recorded.serialization in (None, PORTABLE):
+            return hint.read(recorded.output or "null", "the value").value
+        return run.host.formats.get(recorded.serialization).load(recorded.output)
+    except SerializationError as error:
+        park_as_unreadable(run, recorded, error)
 
 
 def _carry_out(run: Run, call: DurableCall, action: Action) -> Operation[Recorded]:

@@ -1,22 +1,57 @@
 """Reading a recorded outcome."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
-from dbos_pg.db.writes import Item
+from dbos_pg.core.operations import Operation, drive
+from dbos_pg.db.writes import Answer, Item, Write
 from dbos_pg.errors import SerializationError
-from dbos_pg.payloads import Formats, Hint
+from dbos_pg.payloads import Format, Hint
 from dbos_pg.run.history import Recorded
 from dbos_pg.run.numbering import DurableCall
 from dbos_pg.run.run import Run
 
+# How long the replay of an async body may hold up its loop for one write.
+_LOOP_PATIENCE = 1
+
+
+class Incomplete(Exception):
+    """Reading a record has added to it. The body may have its value once `completed` is stored."""
+
+    def __init__(self, completed: Recorded) -> None:
+        self.completed = completed
+
+    def store(self, run: Run) -> Operation[Recorded]:
+        yield from run.unrefused(run.write("perform_steps", *self._amendment()))
+        return self.completed
+
+    def store_in_turn(self, run: Run) -> Recorded:
+        """It blocks, since an await that the first run did not make would reorder the tasks."""
+        if not run.is_async:
+            return drive(self.store(run))
+        write = run.host.writer.submit(run.own("perform_steps", *self._amendment()))
+        drive(run.unrefused(run.answer_of(self._briefly(run, write))))
+        return self.completed
+
+    def _briefly(self, run: Run, write: Write) -> Operation[Answer]:
+        answer: Answer | None = yield write.within(_LOOP_PATIENCE)
+        if answer is None:
+            run.hand_over()
+            run.stop_body()
+        return answer
+
+    def _amendment(self) -> tuple[Item, int]:
+        step_id, output = self.completed.step_id, str(self.completed.output)
+        return {"act": "amend_output", "step_id": step_id, "output": output}, len(output)
+
 
 def load_outcome(
-    formats: Formats, serialization: str | None, output: str | None, error: str | None, hint: Hint
+    format: Format, workflow_id: str, output: str | None, error: str | None, hint: Hint
 ) -> Any:
-    format = formats.get(serialization)
     if error is not None:
         raise format.load_error(error)
-    return format.load(output, hint)
+    return format.load(output, hint, f"the result of workflow {workflow_id!r}")
 
 
 class StepResult:
@@ -50,7 +85,7 @@ def replay_step(run: Run, call: DurableCall, recorded: Recorded, hint: Hint) -> 
     try:
         format = run.host.formats.get(recorded.serialization)
         if recorded.error is None:
-            return format.load(recorded.output, hint)
+            return load_for_good(run, partial(_read, run, hint=hint), recorded)
     except SerializationError as error:
         park_as_unreadable(run, recorded, error)
     raise run.raising(call, recorded.step_id, format.load_error(recorded.error))
@@ -68,7 +103,25 @@ def raise_if_failed(run: Run, call: DurableCall, recorded: Recorded) -> Recorded
 
 
 def load_value(run: Run, recorded: Recorded, hint: Hint, default: Any = None) -> Any:
-    """What another workflow or a sender gave. A record with no output is a timeout."""
+    """What somebody else gave. A record with no output is a timeout. Raises Incomplete."""
     if recorded.output is None:
         return default
-    return run.host.formats.get(recorded.serialization).load(recorded.output, hint)
+    return _read(run, recorded, hint)
+
+
+def load_for_good(run: Run, load: Callable[[Recorded], Any], recorded: Recorded) -> Any:
+    """For the body, which reads a record that may be older than its type."""
+    try:
+        return load(recorded)
+    except Incomplete as found:
+        incomplete = found
+    return load(incomplete.store_in_turn(run))
+
+
+def _read(run: Run, recorded: Recorded, hint: Hint) -> Any:
+    subject = f"step {recorded.step_id} ({recorded.name!r}) of workflow {run.workflow_id!r}"
+    format = run.host.formats.get(recorded.serialization)
+    value, completed, _ = format.read(recorded.output, hint, subject)
+    if completed is not None and not run.host.only_replays:
+        raise Incomplete(recorded._replace(output=completed))
+    return value

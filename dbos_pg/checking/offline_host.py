@@ -8,6 +8,7 @@ from typing import NoReturn, cast
 from dbos_pg.api.app import DBOS
 from dbos_pg.api.launches import launched
 from dbos_pg.errors import NotLaunched
+from dbos_pg.payloads import Formats
 from dbos_pg.worker.worker import Worker
 
 
@@ -16,7 +17,10 @@ class OfflineHost:
     callers_loop = None
 
     def __init__(self, app: DBOS) -> None:
-        self.config, self.formats, self.definitions = app._config, app._formats, app._definitions
+        self.config, self.definitions = app._config, app._definitions
+        self.formats = Formats(
+            app._formats.serializers, is_strict=self.is_strict, reserializes=False
+        )
         self.lease = SimpleNamespace(version=version_of(app))
         self.let_go = _ignore
 

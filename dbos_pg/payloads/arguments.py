@@ -1,7 +1,7 @@
 """A workflow's parameters, and how stored arguments fill them."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from inspect import Parameter, Signature
@@ -10,13 +10,15 @@ from typing import Annotated, Any, Union, get_args, get_origin
 
 from dbos_pg.errors import SerializationError
 from dbos_pg.payloads.annotations import signature_of
-from dbos_pg.payloads.data_loss import refuse_losses
-from dbos_pg.payloads.hints import Hint
+from dbos_pg.payloads.hints import Hint, parse
+from dbos_pg.payloads.reading import Reading, parse_marked
 from dbos_pg.payloads.records import field_names, is_model, is_record
 from dbos_pg.payloads.refusal import Refusal, printable
+from dbos_pg.payloads.writing import UNSET_MARK, write
 
-Call = tuple[tuple[Any, ...], dict[str, Any]]
+Call = tuple[Sequence[Any], Mapping[str, Any]]
 
+_PARTS = {"positionalArgs", "namedArgs"}
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _NAMED = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
 
@@ -34,39 +36,58 @@ class Arguments:
         self._rest = {each.kind: each for each in self._parameters}
         self._bound_shapes: set[tuple[Any, ...]] = set()
 
-    def rebuild(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
-        """Turn JSON data into a call's arguments. Defaults are left to the call itself."""
+    def read(self, text: str | None) -> Reading:
+        """Turn a stored input into a call's arguments. Defaults are left to the call itself."""
+        args, kwargs = _split(text)
+        is_marked = UNSET_MARK in (text or "")
+        doubts: list[str] = []
+        completed: dict[Any, str] = {}
+
+        def rebuild(place: Any, parameter: Parameter, data: Any) -> Any:
+            hint = self._hints[parameter.name]
+            if (hint.keeps(data) and not is_marked) or (data is None and parameter.default is None):
+                return data
+            value, text, more = hint.read(
+                _as_text(data, is_marked), f"argument {parameter.name} of {self._name}"
+            )
+            doubts.extend(f"in argument {parameter.name}, {doubt}" for doubt in more)
+            if text is not None:
+                completed[place] = text
+            return value
+
+        call: Call
         if self._are_fields(args, kwargs):
-            return self._fill_record(kwargs)
-        self._bind(args, kwargs)
-        return (
-            tuple([self._rebuild(self._at(index), data) for index, data in enumerate(args)]),
-            {name: self._rebuild(self._called(name), data) for name, data in kwargs.items()},
-        )
+            [parameter], cls = self._parameters, self._sole_record
+            # A model's config says what unknown names mean. To a dataclass they are mistakes.
+            if not is_model(cls) and (unknown := kwargs.keys() - cls.__dataclass_fields__.keys()):
+                raise self._misfit(f"{cls.__name__} has no field {', '.join(sorted(unknown))}")
+            record = rebuild(None, parameter, kwargs)
+            call = ((record,), {}) if self._positional else ((), {parameter.name: record})
+        else:
+            self._bind(args, kwargs)
+            call = (
+                tuple([rebuild(n, self._at(n), data) for n, data in enumerate(args)]),
+                {str(name): rebuild(name, self._called(name), it) for name, it in kwargs.items()},
+            )
+        return Reading(call, _with(args, kwargs, completed) if completed else None, doubts)
 
     def fit(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
         """Check that arguments which are objects already make a call."""
         self._bind(args, kwargs)
         return tuple(args), kwargs
 
-    def refuse_losses(self, given: Call, stored: Call) -> None:
-        """Raise SerializationError if the workflow would run on less than it was given."""
-        try:
-            args, kwargs = self.rebuild(*stored)
-        except SerializationError:
-            return  # The run reports this, as it does for callers that have no hints.
-        pairs: list[tuple[str, Any, Any]]
-        if self._are_fields(*stored):
-            [record] = [*args, *kwargs.values()]
-            pairs = [(self._parameters[0].name, given[1], record)]
-        else:
-            pairs = [(self._at(index).name, given[0][index], arg) for index, arg in enumerate(args)]
-            pairs += [(name, given[1][name], arg) for name, arg in kwargs.items()]
-        for name, value, rebuilt in pairs:
-            try:
-                refuse_losses(value, rebuilt)
-            except Refusal as refusal:
-                raise refusal.error(f"argument {name}") from None
+    def pair(self, given: Call, rebuilt: Call) -> Iterator[tuple[str, Hint, Any, Any]]:
+        """Each argument's name and hint, with what was given and what the workflow would get."""
+        (args, kwargs), (new_args, new_kwargs) = given, rebuilt
+        if len(args) != len(new_args) or kwargs.keys() != new_kwargs.keys():
+            [(name, hint)], [record] = self._hints.items(), [*new_args, *new_kwargs.values()]
+            yield name, hint, kwargs, record
+            return
+        for index, value in enumerate(args):
+            name = self._at(index).name
+            yield name, self._hints[name], value, new_args[index]
+        for name, value in kwargs.items():
+            yield name, self._hints[self._called(name).name], value, new_kwargs[name]
 
     def _at(self, index: int) -> Parameter:
         if index < len(self._positional):
@@ -96,12 +117,6 @@ class Arguments:
             printable(f"the arguments do not fit {self._name}{Signature(bare)}: {problem}")
         )
 
-    def _rebuild(self, parameter: Parameter, data: Any) -> Any:
-        hint = self._hints[parameter.name]
-        if hint.keeps(data) or (data is None and parameter.default is None):
-            return data
-        return hint.read(json.dumps(data), f"argument {parameter.name} of {self._name}")
-
     def _are_fields(self, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
         """Whether named arguments are the fields of the sole parameter, not that parameter."""
         if args or not kwargs or self._sole_record is None:
@@ -112,18 +127,10 @@ class Arguments:
         if parameter.name not in field_names(self._sole_record):
             return False
         with suppress(SerializationError):
-            self._rebuild(parameter, kwargs[parameter.name])
+            if (data := kwargs[parameter.name]) is not None or parameter.default is not None:
+                self._hints[parameter.name].read(json.dumps(data), parameter.name)
             return False
         return True
-
-    def _fill_record(self, fields: dict[str, Any]) -> Call:
-        [parameter] = self._parameters
-        cls = self._sole_record
-        # A model's config says what unknown names mean. To a dataclass they are mistakes.
-        if not is_model(cls) and (unknown := fields.keys() - cls.__dataclass_fields__.keys()):
-            raise self._misfit(f"{cls.__name__} has no field {', '.join(sorted(unknown))}")
-        record = self._rebuild(parameter, fields)
-        return ((record,), {}) if self._positional else ((), {parameter.name: record})
 
     @cached_property
     def _sole_record(self) -> Any:
@@ -133,6 +140,38 @@ class Arguments:
         [hint] = self._hints.values()
         hint.resolve()
         return _record_class(hint.type)
+
+
+def _split(text: str | None) -> tuple[list[Any], dict[str, Any]]:
+    stored = None if text is None else parse(text, "the input", parse_marked)
+    if stored is None:
+        return [], {}
+    if not isinstance(stored, dict) or (stored and not stored.keys() & _PARTS):
+        raise SerializationError("the input must be an object of positionalArgs and namedArgs")
+    args, kwargs = stored.get("positionalArgs"), stored.get("namedArgs")
+    if args is not None and not isinstance(args, list):
+        raise SerializationError("the input's positionalArgs must be an array")
+    if kwargs is not None and not isinstance(kwargs, dict):
+        raise SerializationError("the input's namedArgs must be an object")
+    return args or [], kwargs or {}
+
+
+def _as_text(data: Any, is_marked: bool) -> str:
+    if is_marked:
+        with suppress(Refusal):
+            return write(data)
+    return json.dumps(data)
+
+
+def _with(args: list[Any], kwargs: dict[str, Any], completed: dict[Any, str]) -> str:
+    """The input with some arguments replaced. None stands for all the named ones."""
+    parts = {place: parse_marked(text) for place, text in completed.items()}
+    args = [parts.get(index, data) for index, data in enumerate(args)]
+    kwargs = parts.get(None) or {name: parts.get(name, data) for name, data in kwargs.items()}
+    try:
+        return write({"positionalArgs": args, "namedArgs": kwargs}, wrappers=2)
+    except Refusal as refusal:
+        raise refusal.error("the completed input") from None
 
 
 def _record_class(type_: Any) -> type | None:

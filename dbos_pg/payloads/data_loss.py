@@ -1,122 +1,107 @@
 """Finds data that a value had, and that its rebuilt copy lacks."""
 
-from collections import deque
-from collections.abc import Mapping, Set
-from datetime import datetime
+from collections.abc import Callable, Mapping, Set
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from typing import Any
+from uuid import UUID
 
 from pydantic import BaseModel, RootModel
 
-from dbos_pg.payloads.records import fields_of, is_record
+from dbos_pg.payloads.records import fields_of, is_record, without_root
 from dbos_pg.payloads.refusal import Refusal
-from dbos_pg.payloads.scalars import timestamp
+from dbos_pg.payloads.writing import SEQUENCES, assume_utc
 
-_SEQUENCES = (list, tuple, deque)
 _SCALARS = frozenset({str, int, float, bool, type(None)})
+_STORED_AS_TEXT = (Decimal, date, time, timedelta, UUID, bytes, Enum)
 
 
-def refuse_losses(value: Any, rebuilt: Any, in_record: bool = False) -> None:
-    """Raise Refusal if data went missing. A mere change of type, as of 1 to 1.0, is no loss.
+def refuse_losses(
+    value: Any, rebuilt: Any, on_untyped: Callable[[type, type], object], in_record: bool = False
+) -> None:
+    """Raise Refusal if data went missing. `on_untyped` hears of what comes back as plain JSON.
 
-    A hint may normalise a bare value. A record was normalised when it was built, so a field that
-    changes again would change on every trip.
+    A hint may normalise a bare value, as 1 to 1.0. A record was normalised when it was built, so a
+    field that changes again would change on every trip.
     """
     kind = type(value)
     if kind in _SCALARS and value == rebuilt:
         return
     if isinstance(rebuilt, RootModel):
-        refuse_losses(value.root if isinstance(value, RootModel) else value, rebuilt.root)
-    elif is_record(kind):
-        _compare_record(value, rebuilt)
-    elif isinstance(value, Mapping):
-        _compare_mapping(value, rebuilt, in_record)
-    elif isinstance(value, (*_SEQUENCES, Set)):
-        _compare_items(value, rebuilt, in_record)
-    elif isinstance(value, (int, Decimal)) and isinstance(rebuilt, float):
+        refuse_losses(without_root(value), rebuilt.root, on_untyped)
+        return
+    if type(rebuilt) in (str, dict) and (isinstance(value, _STORED_AS_TEXT) or is_record(kind)):
+        on_untyped(kind, type(rebuilt))
+    if not is_record(kind) and not isinstance(value, (*SEQUENCES, Mapping, Set)):
+        _compare_scalar(value, rebuilt, in_record)
+        return
+    if rebuilt is None and not isinstance(value, RootModel):
+        raise Refusal(f"this {kind.__name__} would come back as None")
+    parts, kept = _parts(value, rebuilt)
+    if is_record(kind) or is_record(type(rebuilt)):
+        in_record = is_record(kind) and is_record(type(rebuilt))
+    for key, part in parts.items():
+        try:
+            if key not in kept:
+                raise Refusal("its type hint would drop this key")
+            refuse_losses(part, kept[key], on_untyped, in_record)
+        except Refusal as refusal:
+            raise refusal.under(key) from None
+
+
+def _compare_scalar(value: Any, rebuilt: Any, in_record: bool) -> None:
+    if isinstance(value, (int, Decimal)) and isinstance(rebuilt, float):
         if value != rebuilt and value != Decimal(repr(rebuilt)):
             raise Refusal(f"it would be rounded to the float {rebuilt!r}")
-    elif in_record and _changed(value, rebuilt):
-        raise Refusal("it would come back with a different value")
+    elif in_record and not (isinstance(value, Enum) and value.value is rebuilt):
+        if isinstance(value, datetime) and isinstance(rebuilt, datetime):
+            # In the hour that a clock change repeats, `==` between zones is always false.
+            value, rebuilt = assume_utc(value) - assume_utc(rebuilt), timedelta()
+        if (type(value) is type(rebuilt) or value is None or rebuilt is None) and value != rebuilt:
+            raise Refusal("it would come back with a different value")
 
 
-def _changed(value: Any, rebuilt: Any) -> bool:
-    if isinstance(value, datetime) and isinstance(rebuilt, datetime):
-        return timestamp(value) != timestamp(rebuilt)
-    if isinstance(value, Enum) and value.value is rebuilt:
-        return False
-    comparable = type(value) is type(rebuilt) or value is None or rebuilt is None
-    return comparable and bool(value != rebuilt)
+def _parts(value: Any, rebuilt: Any) -> tuple[Mapping[Any, Any], Mapping[Any, Any]]:
+    """The parts of each, under the same keys. Empty where they cannot be matched."""
+    name, new_name = type(value).__name__, type(rebuilt).__name__
+    if is_record(type(value)) and is_record(type(rebuilt)):
+        fields, kept = fields_of(value), fields_of(rebuilt)
+        if lost := ", ".join(field for field in fields if field not in kept):
+            raise Refusal(f"this {name} would come back as {new_name}, without {lost}")
+        if not isinstance(value, type(rebuilt)) and name.split("[")[0] != new_name.split("[")[0]:
+            raise Refusal(f"this {name} would come back as {new_name}")
+        return fields, kept
+    # A model's keys are its serializers' business; a dataclass's are its fields.
+    if is_record(type(value)) and not isinstance(value, BaseModel):
+        value = fields_of(value)
+    if isinstance(value, Mapping) and isinstance(rebuilt, Mapping):
+        return value, under_keys_of(value, rebuilt)
+    if isinstance(value, Mapping) and is_record(type(rebuilt)) and not _renames(type(rebuilt)):
+        return value, fields_of(rebuilt)
+    if isinstance(value, (*SEQUENCES, Set)) and isinstance(rebuilt, (*SEQUENCES, Set)):
+        if len(rebuilt) < len(value):
+            raise Refusal(f"only {len(rebuilt)} of its {len(value)} items would come back")
+        if isinstance(value, SEQUENCES) and isinstance(rebuilt, SEQUENCES):
+            return dict(enumerate(value)), dict(enumerate(rebuilt))
+        if isinstance(rebuilt, Set) and all(is_record(type(each)) for each in rebuilt):
+            for item in value:
+                if is_record(type(item)) and item not in rebuilt:
+                    raise Refusal(f"a {type(item).__name__} in it would not come back the same")
+    return {}, {}
 
 
-def _compare_at(step: object, value: Any, rebuilt: Any, in_record: bool) -> None:
-    try:
-        refuse_losses(value, rebuilt, in_record)
-    except Refusal as refusal:
-        raise refusal.under(step) from None
+def under_keys_of(given: Mapping[Any, Any], rebuilt: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """A hint may change the type of keys, and keeps their order."""
+    if len(given) == len(rebuilt) and given.keys() != rebuilt.keys():
+        return dict(zip(given, rebuilt.values(), strict=True))
+    return rebuilt
 
 
-def _compare_record(record: Any, rebuilt: Any) -> None:
-    name, new_name = type(record).__name__, type(rebuilt).__name__
-    if rebuilt is None and not isinstance(record, RootModel):
-        raise Refusal(f"this {name} would come back as None")
-    if not is_record(type(rebuilt)):
-        # A model's keys are its serializers' business; a dataclass's are its fields.
-        if not isinstance(record, BaseModel):
-            _compare_mapping(fields_of(record), rebuilt, False)
-        return
-    fields, kept = fields_of(record), fields_of(rebuilt)
-    if dropped := [field for field in fields if field not in kept]:
-        raise Refusal(f"this {name} would come back as {new_name}, without {', '.join(dropped)}")
-    if not isinstance(record, type(rebuilt)) and name.split("[")[0] != new_name.split("[")[0]:
-        raise Refusal(f"this {name} would come back as {new_name}")
-    for field, value in fields.items():
-        _compare_at(field, value, kept[field], True)
-
-
-def _compare_mapping(mapping: Mapping[Any, Any], rebuilt: Any, in_record: bool) -> None:
-    if is_record(type(rebuilt)):
-        if _reads_other_keys(type(rebuilt)):
-            return
-        kept, in_record = fields_of(rebuilt), False
-    elif isinstance(rebuilt, Mapping):
-        kept = dict(rebuilt)
-        if len(kept) == len(mapping) and kept.keys() != mapping.keys():
-            # The keys changed type, and kept their order.
-            kept = dict(zip(mapping, kept.values(), strict=True))
-    elif rebuilt is None:
-        raise Refusal("it would come back as None")
-    else:
-        return
-    for key, value in mapping.items():
-        if key not in kept:
-            raise Refusal("its type hint would drop this key").under(key)
-        _compare_at(key, value, kept[key], in_record)
-
-
-def _reads_other_keys(cls: Any) -> bool:
+def _renames(cls: Any) -> bool:
     """Whether a class may take keys that are not the names of its fields."""
-    decorators = getattr(cls, "__pydantic_decorators__", None)
-    if decorators is None:
+    if (decorators := getattr(cls, "__pydantic_decorators__", None)) is None:
         return False
-    fields = getattr(cls, "__pydantic_fields__", None) or cls.model_fields
-    return any(field.validation_alias for field in fields.values()) or any(
+    return any(field.validation_alias for field in cls.__pydantic_fields__.values()) or any(
         validator.info.mode != "after" for validator in decorators.model_validators.values()
     )
-
-
-def _compare_items(items: Any, rebuilt: Any, in_record: bool) -> None:
-    if rebuilt is None:
-        raise Refusal("it would come back as None")
-    if not isinstance(rebuilt, (*_SEQUENCES, Set)):
-        return
-    if len(rebuilt) < len(items):
-        raise Refusal(f"only {len(rebuilt)} of its {len(items)} items would come back")
-    if isinstance(items, _SEQUENCES) and isinstance(rebuilt, _SEQUENCES):
-        for index, (item, kept) in enumerate(zip(items, rebuilt, strict=False)):
-            _compare_at(index, item, kept, in_record)
-    elif isinstance(rebuilt, Set) and all(is_record(type(kept)) for kept in rebuilt):
-        for item in items:
-            if is_record(type(item)) and item not in rebuilt:
-                raise Refusal(f"a {type(item).__name__} in it would not come back the same")

@@ -19,10 +19,34 @@ _ORIGIN = "_envelope"
 
 
 class RecordedTraceback(Exception):
-    """The `__cause__` of a loaded error, which shows where it was first raised."""
+    """The `__cause__` of a loaded error. Its arguments are the text, and the attributes it lost."""
 
     def __str__(self) -> str:
-        return f"\n{self.args[0]}"
+        return "\n".join(["", self.args[0], *map(_why_none, self.args[1:])])
+
+
+def explain_lost_attribute(error: Exception) -> None:
+    """If it comes of using an attribute that a loaded error has lost, make its message say so."""
+    if type(error) in (AttributeError, TypeError) and str(error).startswith("'NoneType' object"):
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            for suspect in (error.__context__, *frame.f_locals.values()):
+                for name in _lost_by(suspect):
+                    if name in frame.f_code.co_names:
+                        error.args = (f"{error}. {_why_none(name, type(suspect).__name__)}",)
+                        return
+
+
+def _lost_by(error: object) -> list[str]:
+    cause = error.__cause__ if issubclass(type(error), Exception) else None  # type: ignore[attr-defined]
+    names = cause.args[1:] if isinstance(cause, RecordedTraceback) else ()
+    return [name for name in names if getattr(error, name, None) is None]
+
+
+def _why_none(name: str, owner: str = "error") -> str:
+    return (
+        f"{owner}.{name} is None, since a recorded error keeps only its plain attributes. Catch it "
+        "in the step, and return what you need or raise an error that has it as a plain attribute."
+    )
 
 
 def dump_error(error: Exception) -> str:
@@ -49,8 +73,10 @@ def load_error(text: str | None) -> Exception:
         return PortableError(text)
     error = _error(envelope)
     if isinstance(recorded := envelope.get("traceback"), str):
+        typed = typed if isinstance(typed := envelope.get("attributes"), dict) else {}
+        lost = [name for name in typed if typed[name] is None and not name.startswith("_")]
         # A frozen dataclass refuses plain assignment.
-        object.__setattr__(error, "__cause__", RecordedTraceback(recorded))
+        object.__setattr__(error, "__cause__", RecordedTraceback(recorded, *lost))
     return error
 
 
@@ -92,9 +118,11 @@ def _envelope(error: Exception, levels: int, outer: tuple[int, ...]) -> dict[str
             args.append(shown(value))
 
     # `data` is for every reader. `attributes` has what JSON alone would not bring back.
-    data, attributes = {}, {}
+    data, attributes, lost = {}, {}, _lost_by(error)
     for name, value in attributes_of(error).items():
         try:
+            if name in lost:
+                raise Refusal("it was lost before")
             attributes[name] = packed(value)
             if not name.startswith("_"):
                 text = write(value)

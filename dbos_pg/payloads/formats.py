@@ -11,27 +11,46 @@ from dbos_pg.payloads.serializers import Serializer, SerializerFormat
 
 Serializers: TypeAlias = str | Serializer | Sequence[str | Serializer] | None
 
-_BUILT_IN = {PORTABLE: Format, PICKLE: PickleFormat}
+_BUILT_IN: dict[str, type[Format]] = {PORTABLE: Format, PICKLE: PickleFormat}
 
 
 class Formats:
     """The formats that an app or a client reads. It writes the first unless told otherwise."""
 
-    def __init__(self, serializers: Serializers = None) -> None:
+    def __init__(
+        self,
+        serializers: Serializers = None,
+        *,
+        is_strict: bool = False,
+        reserializes: bool | None = None,
+    ) -> None:
+        self.serializers, self.reserializes = serializers, reserializes
         given = PORTABLE if serializers is None else serializers
         self._by_tag: dict[str, Format] = {}
-        for format in map(_format_of, given if isinstance(given, list | tuple) else [given]):
+        for each in given if isinstance(given, list | tuple) else [given]:
+            format = _format_of(each, is_strict)
             if self._by_tag.setdefault(format.tag, format) is not format:
                 raise InvalidArgument(f"two serializers are named {format.tag!r}")
         if not self._by_tag:
             raise InvalidArgument("serializer must not be an empty list")
         self.default = next(iter(self._by_tag.values()))
-        self._by_tag.setdefault(PORTABLE, Format())
+        self._by_tag.setdefault(PORTABLE, Format(is_strict))
 
     def choose(self, tag: str | None, otherwise: Format | None = None) -> Format:
         """The format to write in. A tag of None means no preference here, unlike a stored one."""
         require_text(serialization=tag)
         return (otherwise or self.default) if tag is None else self.get(tag)
+
+    def taking_over(self, stored: Format, tag: str | None, name: str) -> SerializerFormat | None:
+        """The format that a workflow declared with `tag` moves to, from the one that it came in."""
+        if stored.tag != PORTABLE or not isinstance(own := self.choose(tag), SerializerFormat):
+            return None
+        if self.reserializes is None and own.tag != PICKLE:
+            own.warn_once(
+                f"workflow {name} was enqueued as {PORTABLE}, so its steps and result are not "
+                f"stored as {own.tag}. DBOS(reserialize=True) converts it, and False keeps it so"
+            )
+        return own if self.reserializes else None
 
     def get(self, tag: str | None) -> Format:
         try:
@@ -43,9 +62,9 @@ class Formats:
             ) from None
 
 
-def _format_of(given: Any) -> Format:
+def _format_of(given: Any, is_strict: bool) -> Format:
     if isinstance(given, str) and given in _BUILT_IN:
-        return _BUILT_IN[given]()
+        return _BUILT_IN[given](is_strict)
     if isinstance(given, type):
         raise InvalidArgument(f"serializer must be an instance: write {given.__name__}()")
     if not all(callable(getattr(given, each, None)) for each in ("serialize", "deserialize")):
@@ -62,4 +81,4 @@ def _format_of(given: Any) -> Format:
         raise InvalidArgument("a serializer's name is too long; the limit is 512 bytes")
     if name in _BUILT_IN:
         raise InvalidArgument(f"the serializer name {name!r} is reserved: pass it as a string")
-    return SerializerFormat(name, given)
+    return SerializerFormat(name, given, is_strict)

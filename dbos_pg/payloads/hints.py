@@ -6,12 +6,12 @@ from collections.abc import Awaitable, Callable, Coroutine
 from functools import lru_cache
 from typing import Any, Never, NoReturn, get_args, get_origin
 
-from pydantic_core import SchemaValidator, ValidationError
+from pydantic_core import ValidationError
 
 from dbos_pg.errors import SerializationError
 from dbos_pg.payloads.annotations import evaluate, signature_of
+from dbos_pg.payloads.reading import Reader, Reading
 from dbos_pg.payloads.refusal import describe, printable, spell
-from dbos_pg.payloads.validators import validator_for
 
 _UNTYPED = (Any, None, type(None), object, NoReturn, Never)
 _SHOWN_PROBLEMS = 5
@@ -20,13 +20,12 @@ _SHOWN_PROBLEMS = 5
 class Hint:
     """A type hint. It is resolved at first use, so it may name a class defined further down."""
 
-    __slots__ = ("_annotation", "_fn", "_resolved", "_validator", "type")
+    __slots__ = ("_annotation", "_fn", "_reader", "_resolved", "has_records", "type")
 
     def __init__(self, annotation: Any, fn: Callable[..., Any] | None = None) -> None:
-        self._annotation = annotation
-        self._fn = fn
-        self._resolved = False
-        self._validator: SchemaValidator | None = None
+        self._annotation, self._fn = annotation, fn
+        self._resolved = self.has_records = False
+        self._reader: Reader | None = None
         self.type: Any = Any
 
     @staticmethod
@@ -48,6 +47,15 @@ class Hint:
         except ValueError:  # Some builtins have no signature.
             return ANY
 
+    @property
+    def owner(self) -> str:
+        return f" of {getattr(self._fn, '__qualname__', self._fn)}" if self._fn else ""
+
+    @property
+    def is_any(self) -> bool:
+        """Whether its author has asked for plain JSON data."""
+        return self._annotation in (Any, "Any")
+
     def resolve(self) -> None:
         """Raises SerializationError if no value could be read by this hint."""
         if self._resolved:
@@ -56,37 +64,30 @@ class Hint:
             type_ = evaluate(self._annotation, self._fn)
             if get_origin(type_) in (Awaitable, Coroutine):
                 type_ = (get_args(type_) or (Any,))[-1]
-            if type_ in _UNTYPED:
-                type_ = Any
-            elif self._fn is None:
-                self._validator = validator_for(type_)
-            else:
-                shared = Hint.of(type_)
-                shared.resolve()
-                self._validator = shared._validator
+            if type_ not in _UNTYPED:
+                shared = Hint.of(type_) if self._fn else self
+                shared._reader = self._reader = reader = shared._reader or Reader(type_)
+                self.type, self.has_records = type_, reader.has_records
         except Exception as error:
-            owner = f" of {getattr(self._fn, '__qualname__', self._fn)}" if self._fn else ""
-            cause = error.__cause__ if isinstance(error, SerializationError) else error
             raise SerializationError(
-                f"cannot resolve the type hint {self}{owner}: {describe(cause or error)}"
-            ) from cause
-        self.type = type_
+                f"cannot resolve the type hint {self}{self.owner}: {describe(error)}"
+            ) from error
         self._resolved = True
 
     def keeps(self, value: Any) -> bool:
         """Whether JSON data is already what this hint asks for."""
         if not self._resolved:
             self.resolve()
-        return self._validator is None or type(value) is self.type
+        return self._reader is None or type(value) is self.type
 
-    def read(self, text: str, subject: str) -> Any:
+    def read(self, text: str, subject: str) -> Reading:
         """Decode JSON. `subject` is what a failure calls the value."""
         if not self._resolved:
             self.resolve()
-        if self._validator is None:
-            return parse(text, subject)
+        if self._reader is None:
+            return Reading(parse(text, subject))
         try:
-            return self._validator.validate_json(text)
+            return self._reader.read(text)
         except Exception as error:
             raise SerializationError(
                 f"{subject} does not fit {self}: {_problems(error)}"
@@ -103,9 +104,9 @@ class Hint:
 ANY = Hint(Any)
 
 
-def parse(text: str, subject: str) -> Any:
+def parse(text: str, subject: str, loads: Callable[[str], Any] = json.loads) -> Any:
     try:
-        return json.loads(text)
+        return loads(text)
     except (ValueError, RecursionError) as error:
         raise SerializationError(f"{subject} is not readable JSON: {error}") from None
 

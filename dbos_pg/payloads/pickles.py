@@ -29,8 +29,8 @@ class _Pickler:
 
 
 class PickleFormat(SerializerFormat):
-    def __init__(self) -> None:
-        super().__init__(PICKLE, _Pickler())
+    def __init__(self, is_strict: bool) -> None:
+        super().__init__(PICKLE, _Pickler(), is_strict)
 
     def dump_error(self, error: Exception) -> str:
         pickled, kind = _faithful_pickle(error), _FAITHFUL

@@ -1,15 +1,21 @@
 """Portable JSON, the format that every SDK reads."""
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
 from typing import Any
 
 from dbos_pg.errors import SerializationError
-from dbos_pg.payloads.arguments import Arguments, Call
+from dbos_pg.payloads.arguments import Arguments
 from dbos_pg.payloads.data_loss import refuse_losses
 from dbos_pg.payloads.envelopes import dump_error, load_error
-from dbos_pg.payloads.hints import ANY, Hint, parse
-from dbos_pg.payloads.refusal import Refusal
+from dbos_pg.payloads.hints import ANY, Hint
+from dbos_pg.payloads.reading import Reading
+from dbos_pg.payloads.refusal import Refusal, printable
 from dbos_pg.payloads.writing import write
+
+logger = logging.getLogger("dbos_pg")
 
 PORTABLE = "portable_json"
 
@@ -22,43 +28,61 @@ class Format:
 
     tag = PORTABLE
 
+    def __init__(self, is_strict: bool = False) -> None:
+        self._is_strict = is_strict
+        self.warn_once: Callable[[str], None] = lru_cache(1024)(partial(logger.warning, "%s"))
+
     def dump(self, value: Any) -> str:
         try:
-            return write(value)
+            return self._write(value)
         except Refusal as refusal:
             raise refusal.error("value") from refusal.__cause__
 
-    def load(self, text: str | None, hint: Hint = ANY) -> Any:
-        return hint.read("null" if text is None else text, "the value")
+    def read(self, text: str | None, hint: Hint, subject: str) -> Reading:
+        """For a reader that stores the completed text. Warnings call the value `subject`."""
+        return self._heeded(hint.read("null" if text is None else text, "the value"), subject)
+
+    def load(self, text: str | None, hint: Hint = ANY, subject: str = "the value") -> Any:
+        value, completed, _ = self.read(text, hint, subject)
+        if completed is not None and completed != self.read(text, hint, subject).completed:
+            self._doubt(f"{subject} lacks a field of {hint}, whose default differs at each read")
+        return value
 
     def round_trip(self, value: Any, hint: Hint = ANY) -> tuple[str, Any]:
         """The text to store, and the value that a replay would see."""
         text = self.dump(value)
         if type(value) in _IMMUTABLE and hint.keeps(value):
             return text, value
-        rebuilt = self.load(text, hint)
-        if hint.type is not Any:
-            try:
-                refuse_losses(value, rebuilt)
-            except Refusal as refusal:
-                raise refusal.error("value") from None
-        return text, rebuilt
+        reading = hint.read(text, "the value")
+        self._compare(value, reading.value, hint, "value", "the result")
+        if reading.doubts:
+            self._heeded(reading, f"the result{hint.owner}")
+        return reading.completed or text, reading.value
 
     def dump_input(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], arguments: Arguments | None = None
     ) -> str:
         """With `arguments`, also refuses what their hints would silently drop."""
         try:
-            text = write({"positionalArgs": args, "namedArgs": kwargs}, wrappers=2)
+            text = self._write({"positionalArgs": args, "namedArgs": kwargs}, wrappers=2)
         except Refusal as refusal:
             part = _PARTS[str(refusal.path.pop(0))] if refusal.path else "the arguments"
             raise refusal.error(part) from refusal.__cause__
-        if arguments is not None and (args or kwargs):
-            arguments.refuse_losses((tuple(args), dict(kwargs)), _split_input(text))
-        return text
+        if arguments is None or not (args or kwargs):
+            return text
+        try:
+            reading = arguments.read(text)
+        except SerializationError:
+            return text  # The run reports this, as it does for callers that have no hints.
+        for name, hint, value, rebuilt in arguments.pair((args, kwargs), reading.value):
+            self._compare(value, rebuilt, hint, f"argument {name}", f"argument {name}")
+        return reading.completed or text
 
-    def load_input(self, text: str | None, arguments: Arguments) -> Call:
-        return arguments.rebuild(*_split_input(text))
+    def read_input(self, text: str | None, arguments: Arguments, subject: str) -> Reading:
+        return self._heeded(arguments.read(text), subject)
+
+    def load_input(self, text: str | None, arguments: Arguments) -> Any:
+        return self.read_input(text, arguments, "the input").value
 
     def dump_error(self, error: Exception) -> str:
         """Never raises: an error that cannot be encoded is stored as a SerializationError."""
@@ -68,16 +92,52 @@ class Format:
         """Never raises, and imports nothing."""
         return load_error(text)
 
+    def _write(self, value: Any, wrappers: int = 0) -> str:
+        models: list[Any] = []
+        text = write(value, wrappers, models)
+        for model in models:
+            if lost := ", ".join(_lost_private_attributes(model)):
+                self._doubt(
+                    f"{type(model).__name__} loses {lost}: private attributes are not stored"
+                )
+        return text
 
-def _split_input(text: str | None) -> Call:
-    stored = None if text is None else parse(text, "the input")
-    if stored is None:
-        return (), {}
-    if not isinstance(stored, dict) or (stored and not stored.keys() & _PARTS.keys()):
-        raise SerializationError("the input must be an object of positionalArgs and namedArgs")
-    args, kwargs = stored.get("positionalArgs"), stored.get("namedArgs")
-    if args is not None and not isinstance(args, list):
-        raise SerializationError("the input's positionalArgs must be an array")
-    if kwargs is not None and not isinstance(kwargs, dict):
-        raise SerializationError("the input's namedArgs must be an object")
-    return tuple(args or ()), kwargs or {}
+    def _compare(self, value: Any, rebuilt: Any, hint: Hint, subject: str, role: str) -> None:
+        def on_untyped(kind: type, becomes: type) -> None:
+            if hint.owner and not hint.is_any:
+                self.warn_once(
+                    f"a {kind.__name__} in {role}{hint.owner} comes back as a {becomes.__name__}: "
+                    f"to keep it, add a type hint that names {kind.__name__}"
+                )
+
+        try:
+            if hint.has_records or value != rebuilt:
+                refuse_losses(value, rebuilt, on_untyped)
+        except Refusal as refusal:
+            if hint.type is not Any:
+                raise refusal.error(subject) from None
+
+    def _heeded(self, reading: Reading, subject: str) -> Reading:
+        if reading.doubts:
+            self._doubt(f"{subject}: {'; '.join(reading.doubts[:5])}")
+        return reading
+
+    def _doubt(self, message: str) -> None:
+        if self._is_strict:
+            raise SerializationError(f"{printable(message)} (strict=True refuses this)")
+        self.warn_once(printable(message))
+
+
+def _lost_private_attributes(model: Any) -> list[str]:
+    """Those that reading the model does not set again. One lock or client is as good as another."""
+    kept = {}
+    with suppress(Refusal, SerializationError):
+        kept = Hint.of(type(model)).read(write(model), "").value.__pydantic_private__ or {}
+    lost = []
+    for name, value in model.__pydantic_private__.items():
+        with suppress(Exception):
+            is_alike = type(kept.get(name)) is type(value)
+            if is_alike and (type(value).__eq__ is object.__eq__ or kept.get(name) == value):
+                continue
+        lost.append(name)
+    return lost

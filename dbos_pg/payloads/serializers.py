@@ -6,10 +6,11 @@ from contextlib import suppress
 from typing import Any, Protocol
 
 from dbos_pg.errors import PortableError, SerializationError
-from dbos_pg.payloads.arguments import Arguments, Call
+from dbos_pg.payloads.arguments import Arguments
 from dbos_pg.payloads.envelopes import dump_error, load_error
 from dbos_pg.payloads.hints import ANY, Hint
-from dbos_pg.payloads.portable import Format
+from dbos_pg.payloads.portable import PORTABLE, Format
+from dbos_pg.payloads.reading import Reading
 from dbos_pg.payloads.refusal import describe
 from dbos_pg.payloads.writing import MAX_BYTES
 
@@ -29,14 +30,15 @@ class Serializer(Protocol):
 
 
 class SerializerFormat(Format):
-    def __init__(self, tag: str, serializer: Serializer) -> None:
+    def __init__(self, tag: str, serializer: Serializer, is_strict: bool) -> None:
+        super().__init__(is_strict)
         self.tag, self._serializer = tag, serializer
 
     def dump(self, value: Any) -> str:
-        return self._write(value, "value")
+        return self._serialize(value, "value")
 
-    def load(self, text: str | None, hint: Hint = ANY) -> Any:
-        return self._read(text, "the value")
+    def read(self, text: str | None, hint: Hint, subject: str) -> Reading:
+        return Reading(self._read(text, "the value"))
 
     def round_trip(self, value: Any, hint: Hint = ANY) -> tuple[str, Any]:
         text = self.dump(value)
@@ -45,20 +47,33 @@ class SerializerFormat(Format):
     def dump_input(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], arguments: Arguments | None = None
     ) -> str:
-        return self._write({"args": tuple(args), "kwargs": dict(kwargs)}, "the arguments")
+        return self._serialize({"args": tuple(args), "kwargs": dict(kwargs)}, "the arguments")
 
-    def load_input(self, text: str | None, arguments: Arguments) -> Call:
+    def read_input(self, text: str | None, arguments: Arguments, subject: str) -> Reading:
         match self._read(text, "the input"):
             case None:
-                return arguments.fit((), {})
+                return Reading(arguments.fit((), {}))
             case {"args": [*args], "kwargs": dict() as kwargs}:
-                return arguments.fit(args, kwargs)
+                return Reading(arguments.fit(args, kwargs))
+            case {"portable_json": str(portable)}:
+                call, completed, _ = super().read_input(portable, arguments, subject)
+                return Reading(call, completed and self.take_over_input(completed, call))
         raise SerializationError(f"a {self.tag} input must be a dict of args and kwargs")
+
+    def take_over_input(self, portable: str | None, call: Any) -> str:
+        """An input that came as portable JSON. It stays JSON inside if it needs its type hints."""
+        with suppress(Exception):
+            text = self.dump_input(*call)
+            stored = self._read(text, "the input")
+            # By repr, since an enum may equal its value.
+            if repr((tuple(stored["args"]), stored["kwargs"])) == repr(call):
+                return text
+        return self._serialize({PORTABLE: portable or "null"}, "the arguments")
 
     def dump_error(self, error: Exception) -> str:
         # The envelope goes through the serializer too, which may be there to encrypt it.
         try:
-            return self._write(json.loads(dump_error(error)), f"the {type(error).__name__}")
+            return self._serialize(json.loads(dump_error(error)), f"the {type(error).__name__}")
         except SerializationError as refusal:
             # Stored in the clear, so without the traceback, which quotes the error.
             return dump_error(SerializationError(str(refusal)))
@@ -77,7 +92,7 @@ class SerializerFormat(Format):
             return load_error(stored if isinstance(stored, str) else json.dumps(stored))
         return PortableError(f"the stored error is a {type(stored).__name__}")
 
-    def _write(self, value: Any, subject: str) -> str:
+    def _serialize(self, value: Any, subject: str) -> str:
         refused = f"cannot store {subject} as {self.tag}"
         try:
             text = self._serializer.serialize(value)

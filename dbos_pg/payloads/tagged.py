@@ -14,9 +14,8 @@ from typing import Any
 from uuid import UUID
 
 from dbos_pg.payloads.classes import find_class, name_class
-from dbos_pg.payloads.models import in_order
 from dbos_pg.payloads.refusal import Refusal, printable
-from dbos_pg.payloads.writing import write
+from dbos_pg.payloads.writing import in_order, write
 
 _AS_TEXT = (float, Decimal, UUID, datetime, date, time)
 _READERS: dict[str, Callable[[Any], Any]] = {

@@ -2,35 +2,17 @@
 
 from typing import Any
 
-from pydantic import TypeAdapter
 from pydantic_core import CoreConfig, SchemaValidator, core_schema
 
+from dbos_pg.payloads.fields import CHILDREN
 from dbos_pg.payloads.records import is_model
-from dbos_pg.payloads.scalars import assume_utc
+from dbos_pg.payloads.writing import assume_utc
 
 _CONFIG = CoreConfig(val_json_bytes="base64")
 _ADAPTED = ":portable"
-_CHILDREN = {
-    "arguments_schema",
-    "choices",
-    "extras_schema",
-    "fields",
-    "items_schema",
-    "json_schema",
-    "keys_schema",
-    "lax_schema",
-    "python_schema",
-    "schema",
-    "steps",
-    "strict_schema",
-    "values_schema",
-}
 
 
-def validator_for(annotation: Any) -> SchemaValidator:
-    adapter = TypeAdapter(annotation)
-    adapter.rebuild()  # Raises, with its name, if a class refers to one that is not defined.
-    schema: Any = adapter.core_schema
+def validator_for(schema: Any) -> SchemaValidator:
     adapted = _adapt(schema)
     if schema["type"] == "definitions":
         # A dataclass may be used both inside a model and outside, so both readings are kept.
@@ -53,7 +35,7 @@ def _adapt(node: Any) -> Any:
         return core_schema.no_info_after_validator_function(assume_utc, node)
 
     copy = dict(node)
-    for key in _CHILDREN & node.keys():
+    for key in node.keys() & CHILDREN:
         if key in ("fields", "choices") and isinstance(node[key], dict):
             copy[key] = {name: _adapt(child) for name, child in node[key].items()}
         else:

@@ -7,6 +7,7 @@ from typing import Any
 
 from dbos_pg.core.operations import Operation
 from dbos_pg.errors import UnknownSerialization
+from dbos_pg.payloads.envelopes import explain_lost_attribute
 from dbos_pg.run.context import place, runs_in_body
 from dbos_pg.run.invoke import Invoke
 from dbos_pg.run.run import Run
@@ -48,13 +49,14 @@ def _run_to_outcome(run: Run, input: str | None) -> Operation[None]:
     definition = run.definition
     try:
         definition.returns.resolve()
-        args, kwargs = _load_input(run, input)
+        args, kwargs = yield from _load_input(run, input)
         value = yield Invoke(definition.function, args, kwargs)
         # A step that was started and never asked for must neither be cut off nor fail unseen.
         while run.started:
             yield from run.started.pop(next(iter(run.started)))()
         output, _ = run.format.round_trip(value, definition.returns)
     except Exception as error:
+        explain_lost_attribute(error)
         # An error may have passed through other coroutines, which this would close.
         if not run.is_async:
             _close_generators(error)
@@ -68,14 +70,26 @@ def _run_to_outcome(run: Run, input: str | None) -> Operation[None]:
         run.succeed(output)
 
 
-def _load_input(run: Run, input: str | None) -> tuple[Any, Any]:
+def _load_input(run: Run, input: str | None) -> Operation[Any]:
+    """What reading adds to the input is stored first, as is a change of the workflow's format."""
+    definition, format = run.definition, run.format
     try:
-        return run.format.load_input(input, run.definition.arguments)
+        subject = f"the input of workflow {run.workflow_id!r}"
+        call, amended, _ = format.read_input(input, definition.arguments, subject)
+        if own := run.host.formats.taking_over(format, definition.serialization, definition.name):
+            format, amended = own, own.take_over_input(amended or input, call)
     except Exception as error:
         # It was readable when the recorded steps ran, and failing would leave them half done.
         if run.numbering.last_known_id >= 0:
             run.park(f"its input is unreadable: {error}")
         raise
+    if amended is not None and not run.host.only_replays:
+        item = {"act": "amend_input", "input": amended, "serialization": format.tag}
+        yield from run.unrefused(run.write("perform_steps", item, len(amended)))
+        # That wait was ours, and not the body's.
+        run.enter_body()
+    run.format = format
+    return call
 
 
 def _close_generators(error: BaseException) -> None:
