@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from dbos_pg.calls.attempt import StepAttempt
-from dbos_pg.calls.records import park_as_unreadable, raise_if_failed
+from dbos_pg.calls.records import Incomplete, load_for_good, park_as_unreadable, raise_if_failed
 from dbos_pg.core.arguments import Duration, to_ms
 from dbos_pg.core.operations import Operation
 from dbos_pg.db.watcher import Condition
@@ -81,6 +81,8 @@ class Received:
         run = self._run
         try:
             self._loaded = [] if recorded.error is not None else [self._load(recorded)]
+        except Incomplete as incomplete:
+            return (yield from self.check((yield from incomplete.store(run))))
         except SerializationError as error:
             item = {"act": "reject", "step_id": recorded.step_id, **_as_error(run, error)}
             _, detail = yield from run.unrefused(run.write("perform_steps", item))
@@ -90,7 +92,9 @@ class Received:
     def value_of(self, recorded: Recorded) -> Any:
         raise_if_failed(self._run, self._call, recorded)
         try:
-            return self._loaded.pop() if self._loaded else self._load(recorded)
+            if self._loaded:
+                return self._loaded.pop()
+            return load_for_good(self._run, self._load, recorded)
         except SerializationError as error:
             park_as_unreadable(self._run, recorded, error)
 

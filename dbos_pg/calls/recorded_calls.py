@@ -32,7 +32,7 @@ def _load(run: Run, recorded: Recorded, hint: Hint) -> Any:
     """These types are ours, so a field that a later release recorded is no cause for doubt."""
     try:
         if recorded.serialization in (None, PORTABLE):
-            return hint.read(recorded.output or "null", "the value").value
+            return hint.load(recorded.output or "null", "the value")
         return run.host.formats.get(recorded.serialization).load(recorded.output)
     except SerializationError as error:
         park_as_unreadable(run, recorded, error)

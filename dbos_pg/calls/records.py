@@ -85,7 +85,10 @@ def replay_step(run: Run, call: DurableCall, recorded: Recorded, hint: Hint) -> 
     try:
         format = run.host.formats.get(recorded.serialization)
         if recorded.error is None:
-            return load_for_good(run, partial(_read, run, hint=hint), recorded)
+            hint.resolve()
+            if hint.has_records:
+                return load_for_good(run, partial(_read, run, hint=hint), recorded)
+            return format.load(recorded.output, hint)
     except SerializationError as error:
         park_as_unreadable(run, recorded, error)
     raise run.raising(call, recorded.step_id, format.load_error(recorded.error))

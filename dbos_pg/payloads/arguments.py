@@ -41,18 +41,15 @@ class Arguments:
         args, kwargs = _split(text)
         is_marked = UNSET_MARK in (text or "")
         doubts: list[str] = []
-        completed: dict[Any, str] = {}
+        completed: dict[Any, str | None] = {}
 
         def rebuild(place: Any, parameter: Parameter, data: Any) -> Any:
             hint = self._hints[parameter.name]
             if (hint.keeps(data) and not is_marked) or (data is None and parameter.default is None):
                 return data
-            value, text, more = hint.read(
-                _as_text(data, is_marked), f"argument {parameter.name} of {self._name}"
-            )
+            subject = f"argument {parameter.name} of {self._name}"
+            value, completed[place], more = hint.read(_as_text(data, is_marked), subject)
             doubts.extend(f"in argument {parameter.name}, {doubt}" for doubt in more)
-            if text is not None:
-                completed[place] = text
             return value
 
         call: Call
@@ -146,7 +143,7 @@ def _split(text: str | None) -> tuple[list[Any], dict[str, Any]]:
     stored = None if text is None else parse(text, "the input", parse_marked)
     if stored is None:
         return [], {}
-    if not isinstance(stored, dict) or (stored and not stored.keys() & _PARTS):
+    if not isinstance(stored, dict) or (stored and _PARTS.isdisjoint(stored)):
         raise SerializationError("the input must be an object of positionalArgs and namedArgs")
     args, kwargs = stored.get("positionalArgs"), stored.get("namedArgs")
     if args is not None and not isinstance(args, list):
@@ -163,9 +160,10 @@ def _as_text(data: Any, is_marked: bool) -> str:
     return json.dumps(data)
 
 
-def _with(args: list[Any], kwargs: dict[str, Any], completed: dict[Any, str]) -> str:
-    """The input with some arguments replaced. None stands for all the named ones."""
-    parts = {place: parse_marked(text) for place, text in completed.items()}
+def _with(args: list[Any], kwargs: dict[str, Any], completed: dict[Any, str | None]) -> str | None:
+    """The input with some arguments replaced, if any are. The place None is all the named ones."""
+    if not (parts := {place: parse_marked(text) for place, text in completed.items() if text}):
+        return None
     args = [parts.get(index, data) for index, data in enumerate(args)]
     kwargs = parts.get(None) or {name: parts.get(name, data) for name, data in kwargs.items()}
     try:

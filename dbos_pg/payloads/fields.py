@@ -79,19 +79,20 @@ def has_factory(node: Any) -> bool:
 
 def declared_fields(record: Any) -> dict[str, tuple[Field, Any]]:
     """The fields of a model's or a dataclass's schema, with their own schemas."""
-    config, node, fields = record.get("config", {}), record, {}
+    config, keys = record.get("config", {}), written_keys(record["cls"])
+    node, fields = record, {}
     while node["type"] not in ("model-fields", "dataclass-args"):
         if record.get("root_model") or (node := node.get("schema")) is None:
             return {}
     for name, field in children(node):
         if field.get("type") in ("model-field", "dataclass-field"):
             alias = config.get("validate_by_alias", True) and field.get("validation_alias")
-            paths = [alias] if isinstance(alias, str) else alias or [name]
+            paths: Any = [alias] if isinstance(alias, str) else alias or [name]
             paths = paths if isinstance(paths[0], list) else [paths]
             if config.get("validate_by_name") or config.get("populate_by_name"):
                 paths = [*paths, [name]]
-            written = written_keys(record["cls"]).get(name, name)
-            fields[name] = Field(name, paths, written, has_factory(field["schema"])), field
+            is_made = name in keys and has_factory(field["schema"])
+            fields[name] = Field(name, paths, keys.get(name, name), is_made), field
     return fields
 
 
@@ -114,7 +115,9 @@ def respell(node: Any, data: Any, shared: dict[str, Any]) -> bool:
     else:
         for key, child in children(node):
             if key in ("items_schema", "values_schema"):
-                inside += [(child, it) for it in (data if type(data) is list else data.values())]
+                inside += [
+                    (child, it) for it in (data if isinstance(data, list) else data.values())
+                ]
             elif child.get("type") == "typed-dict-field":
                 inside.append((child, data.get(key) if isinstance(data, dict) else None))
             elif key != "definitions":

@@ -1,7 +1,6 @@
 """Type hints, which turn stored JSON back into objects."""
 
 import inspect
-import json
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import lru_cache
 from typing import Any, Never, NoReturn, get_args, get_origin
@@ -10,7 +9,7 @@ from pydantic_core import ValidationError
 
 from dbos_pg.errors import SerializationError
 from dbos_pg.payloads.annotations import evaluate, signature_of
-from dbos_pg.payloads.reading import Reader, Reading
+from dbos_pg.payloads.reading import Reader, Reading, decode
 from dbos_pg.payloads.refusal import describe, printable, spell
 
 _UNTYPED = (Any, None, type(None), object, NoReturn, Never)
@@ -80,18 +79,29 @@ class Hint:
             self.resolve()
         return self._reader is None or type(value) is self.type
 
-    def read(self, text: str, subject: str) -> Reading:
-        """Decode JSON. `subject` is what a failure calls the value."""
+    def load(self, text: str, subject: str) -> Any:
+        """Decode JSON as pydantic does. `subject` is what a failure calls the value."""
         if not self._resolved:
             self.resolve()
         if self._reader is None:
-            return Reading(parse(text, subject))
+            return parse(text, subject)
+        try:
+            return self._reader.validate(text)
+        except Exception as error:
+            raise self._misfit(subject, error) from error
+
+    def read(self, text: str, subject: str) -> Reading:
+        """Like `load`, and finds what a record drops or adds."""
+        self.resolve()
+        if self._reader is None or not self.has_records:
+            return Reading(self.load(text, subject))
         try:
             return self._reader.read(text)
         except Exception as error:
-            raise SerializationError(
-                f"{subject} does not fit {self}: {_problems(error)}"
-            ) from error
+            raise self._misfit(subject, error) from error
+
+    def _misfit(self, subject: str, error: Exception) -> SerializationError:
+        return SerializationError(f"{subject} does not fit {self}: {_problems(error)}")
 
     def __str__(self) -> str:
         if isinstance(self._annotation, str):
@@ -104,7 +114,7 @@ class Hint:
 ANY = Hint(Any)
 
 
-def parse(text: str, subject: str, loads: Callable[[str], Any] = json.loads) -> Any:
+def parse(text: str, subject: str, loads: Callable[[str], Any] = decode) -> Any:
     try:
         return loads(text)
     except (ValueError, RecursionError) as error:

@@ -34,7 +34,7 @@ class Format:
 
     def dump(self, value: Any) -> str:
         try:
-            return self._write(value)
+            return write(value, 0, self._check_private)
         except Refusal as refusal:
             raise refusal.error("value") from refusal.__cause__
 
@@ -43,6 +43,9 @@ class Format:
         return self._heeded(hint.read("null" if text is None else text, "the value"), subject)
 
     def load(self, text: str | None, hint: Hint = ANY, subject: str = "the value") -> Any:
+        hint.resolve()
+        if not hint.has_records:
+            return hint.load("null" if text is None else text, "the value")
         value, completed, _ = self.read(text, hint, subject)
         if completed is not None and completed != self.read(text, hint, subject).completed:
             self._doubt(f"{subject} lacks a field of {hint}, whose default differs at each read")
@@ -53,10 +56,14 @@ class Format:
         text = self.dump(value)
         if type(value) in _IMMUTABLE and hint.keeps(value):
             return text, value
+        hint.resolve()
+        if not hint.has_records:
+            if value != (rebuilt := hint.load(text, "the value")):
+                self._compare(value, rebuilt, hint, "value", "the result")
+            return text, rebuilt
         reading = hint.read(text, "the value")
         self._compare(value, reading.value, hint, "value", "the result")
-        if reading.doubts:
-            self._heeded(reading, f"the result{hint.owner}")
+        self._heeded(reading, f"the result{hint.owner}")
         return reading.completed or text, reading.value
 
     def dump_input(
@@ -64,7 +71,7 @@ class Format:
     ) -> str:
         """With `arguments`, also refuses what their hints would silently drop."""
         try:
-            text = self._write({"positionalArgs": args, "namedArgs": kwargs}, wrappers=2)
+            text = write({"positionalArgs": args, "namedArgs": kwargs}, 2, self._check_private)
         except Refusal as refusal:
             part = _PARTS[str(refusal.path.pop(0))] if refusal.path else "the arguments"
             raise refusal.error(part) from refusal.__cause__
@@ -75,7 +82,8 @@ class Format:
         except SerializationError:
             return text  # The run reports this, as it does for callers that have no hints.
         for name, hint, value, rebuilt in arguments.pair((args, kwargs), reading.value):
-            self._compare(value, rebuilt, hint, f"argument {name}", f"argument {name}")
+            if hint.has_records or value != rebuilt:
+                self._compare(value, rebuilt, hint, f"argument {name}", f"argument {name}")
         return reading.completed or text
 
     def read_input(self, text: str | None, arguments: Arguments, subject: str) -> Reading:
@@ -92,15 +100,9 @@ class Format:
         """Never raises, and imports nothing."""
         return load_error(text)
 
-    def _write(self, value: Any, wrappers: int = 0) -> str:
-        models: list[Any] = []
-        text = write(value, wrappers, models)
-        for model in models:
-            if lost := ", ".join(_lost_private_attributes(model)):
-                self._doubt(
-                    f"{type(model).__name__} loses {lost}: private attributes are not stored"
-                )
-        return text
+    def _check_private(self, model: Any) -> None:
+        if lost := ", ".join(_lost_private_attributes(model)):
+            self._doubt(f"{type(model).__name__} loses {lost}: private attributes are not stored")
 
     def _compare(self, value: Any, rebuilt: Any, hint: Hint, subject: str, role: str) -> None:
         def on_untyped(kind: type, becomes: type) -> None:
@@ -111,8 +113,7 @@ class Format:
                 )
 
         try:
-            if hint.has_records or value != rebuilt:
-                refuse_losses(value, rebuilt, on_untyped)
+            refuse_losses(value, rebuilt, on_untyped)
         except Refusal as refusal:
             if hint.type is not Any:
                 raise refusal.error(subject) from None
@@ -130,14 +131,14 @@ class Format:
 
 def _lost_private_attributes(model: Any) -> list[str]:
     """Those that reading the model does not set again. One lock or client is as good as another."""
-    kept = {}
+    kept: dict[str, Any] = {}
     with suppress(Refusal, SerializationError):
         kept = Hint.of(type(model)).read(write(model), "").value.__pydantic_private__ or {}
     lost = []
     for name, value in model.__pydantic_private__.items():
         with suppress(Exception):
-            is_alike = type(kept.get(name)) is type(value)
-            if is_alike and (type(value).__eq__ is object.__eq__ or kept.get(name) == value):
+            kind: Any = type(kept.get(name))
+            if kind is type(value) and (kind.__eq__ is object.__eq__ or kept.get(name) == value):
                 continue
         lost.append(name)
     return lost

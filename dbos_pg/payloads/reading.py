@@ -3,7 +3,8 @@
 import json
 from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
@@ -24,6 +25,8 @@ from dbos_pg.payloads.refusal import Refusal, spell
 from dbos_pg.payloads.validators import validator_for
 from dbos_pg.payloads.writing import SEQUENCES, UNSET_MARK, Unset, write
 
+decode = json.JSONDecoder().decode
+
 
 class Reading(NamedTuple):
     value: Any
@@ -36,7 +39,7 @@ class Reading(NamedTuple):
 def parse_marked(text: str) -> Any:
     """Like `json.loads`, but keys with the mark are Unset."""
     if UNSET_MARK not in text:
-        return json.loads(text)
+        return decode(text)
 
     # No key that we write ends in a lone surrogate.
     def unmarked(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -50,7 +53,7 @@ class Reader:
         adapter = TypeAdapter(type_)
         adapter.rebuild()  # Raises, with its name, if a class refers to one that is not defined.
         self._schema: Any = adapter.core_schema
-        self._validate = validator_for(self._schema).validate_json
+        self.validate = validator_for(self._schema).validate_json
         parts = list(nodes(self._schema))
         records = [each for each in parts if is_record_schema(each)]
         self._fields: dict[type, list[Field]] = {
@@ -65,8 +68,6 @@ class Reader:
         self._may_reshape = any("function" in it or it.get("custom_init") for it in parts)
 
     def read(self, text: str) -> Reading:
-        if not self.has_records:
-            return Reading(self._validate(text))
         try:
             reading = self._read(text)
         except ValidationError:
@@ -86,7 +87,7 @@ class Reader:
         return None
 
     def _read(self, text: str, may_complete: bool = True) -> Reading:
-        value, data = self._validate(text), parse_marked(text)
+        value, data = self.validate(text), parse_marked(text)
         dropped: list[Path] = []
         made: list[tuple[Any, Field, Any]] = []
         self._visit(data, value, [], dropped, made)
@@ -104,7 +105,7 @@ class Reader:
         ]
         try:
             if self._has_factories:
-                refuse_losses(value, self._validate(text), lambda *_: None, True)
+                refuse_losses(value, self.validate(text), lambda *_: None, True)
             if made:
                 raise Refusal("").under(made[0][1].name)
         except Refusal as refusal:
@@ -116,7 +117,7 @@ class Reader:
         """A validator may have used a key that no field has, and only pydantic knows."""
         try:
             if dropped:
-                self._validate(text, extra="forbid")
+                self.validate(text, extra="forbid")
         except ValidationError as error:
             unknown = {line["loc"][-1] for line in error.errors() if line["loc"]}
             return [path for path in dropped if path[-1] in unknown]
@@ -151,7 +152,8 @@ class Reader:
             parts = [([key], item, kept[key]) for key, item in data.items() if key in kept]
         elif type(data) is list and isinstance(value, (*SEQUENCES, Set)):
             if isinstance(value, Set) or len(value) != len(data):
-                value = [_read_alone(item, {type(each) for each in value}) for item in data]
+                classes = tuple(sorted(set(map(type, value)), key=str))
+                value = [_read_alone(item, classes) for item in data]
             parts = [([n], *pair) for n, pair in enumerate(zip(data, value, strict=True))]
         for path, item, part in parts:
             if type(item) in (dict, list):
@@ -165,9 +167,9 @@ def _unset_in(data: Any) -> set[str]:
     return {key for key in data if type(key) is Unset}
 
 
-def _read_alone(item: Any, classes: set[type]) -> Any:
+def _read_alone(item: Any, classes: tuple[type, ...]) -> Any:
     """An item of a set has lost its place, so it is built again."""
-    for cls in sorted(classes, key=str) if type(item) is dict else ():
-        with suppress(Exception):
-            return _reader_of(cls)._validate(write(item))
+    with suppress(Exception):
+        if type(item) is dict:
+            return _reader_of(reduce(or_, classes)).validate(write(item))
     return None

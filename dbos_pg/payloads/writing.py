@@ -2,7 +2,7 @@
 
 from base64 import b64encode
 from collections import deque
-from collections.abc import Iterator, Mapping, Set, ValuesView
+from collections.abc import Callable, Iterator, Mapping, Set, ValuesView
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -33,14 +33,18 @@ class Unset(str):
     """
 
 
-def write(value: Any, wrappers: int = 0, private: list[Any] | None = None) -> str:
+def write(value: Any, wrappers: int = 0, on_private: Callable[[Any], None] | None = None) -> str:
     """Encode a value, or raise Refusal. The `wrappers` outer levels do not count as depth.
 
-    `private` collects the models that have private attributes.
+    `on_private` is given each model that has private attributes.
     """
-    text = _write(value, MAX_LEVELS + wrappers, [] if private is None else private)
+    private: list[Any] = []
+    text = _write(value, MAX_LEVELS + wrappers, private)
     if len(text) > MAX_BYTES // 4 and len(text.encode()) > MAX_BYTES:
         raise Refusal(_TOO_LARGE)
+    if private and on_private:
+        for model in private:
+            on_private(model)
     return text
 
 
@@ -115,10 +119,12 @@ def _object(mapping: Any, levels: int, private: list[Any]) -> str:
     size = 0
     for key, item in mapping.items():
         try:
-            name = encode_basestring(key) if type(key) is str and key.isascii() else _key(key)
+            if type(key) is str and key.isascii():
+                name, colon = encode_basestring(key), ":"
+            else:
+                name, colon = _key(key), "\t:" if type(key) is Unset else ":"
             if name in parts:
                 raise Refusal(f"two keys are both stored as {name:.60}")
-            colon = "\t:" if type(key) is Unset else ":"
             parts[name] = part = f"{name}{colon}{_write(item, levels, private)}"
         except Refusal as refusal:
             refusal.under(key)

@@ -53,7 +53,7 @@ def test_a_made_default_outlasts_a_crash_a_retry_and_a_fork(app, db, flavour, cr
         wait_for_status(handle, "ERROR")
         app.retry_workflow("w")
         handle.result(30)
-        app.fork_workflow("w", 2).result(30)
+        app.retrieve_workflow(app.fork_workflow("w", 2)).result(30)
         app.rewind_workflow("w", 0)
         handle.result(30)
     assert seen == [seen[0]] * 5
@@ -122,7 +122,7 @@ def test_a_field_that_a_deploy_renames_is_found_parked_or_logged(deploy, databas
     with deploy(renamed, [], strict=True) as app:
         app.send("w", None, "pack")
         wait_for_status(app.retrieve_workflow("w"), PARKED)
-        with pytest.raises(dbos.SerializationError, match="argument order, .* no field Rebate"):
+        with pytest.raises(dbos.SerializationError, match=r"argument order, .* no field Rebate"):
             app.enqueue("checkout", {"total": 1, "Rebate": 1}).result(30)
     with deploy(renamed, []) as app:
         app.resume_workflow("w")
@@ -145,7 +145,6 @@ def test_using_what_an_error_lost_says_why(app):
         try:
             child()
         except httpx.HTTPStatusError as error:
-            assert error.response is None
             return error.response.status_code
 
     why = r"HTTPStatusError\.response is None, since .* Catch it in the step"

@@ -80,6 +80,8 @@ begin
         when 'join' then return dbos._join_workflows(p_item);
         when 'require_format' then return dbos._require_format(v_id);
         when 'fire_timers' then return dbos._fire_timers(p_item);
+        when 'amend_input' then return dbos._amend_input(p_item);
+        when 'amend_output' then return dbos._amend_output(p_item);
         when 'note_key' then return dbos._note_key(p_item);
         when 'store_frontier' then
             return dbos._store_frontier(
