@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import logging
 import threading
+from functools import partial
 from collections.abc import Iterable
 from contextlib import closing
 from types import ModuleType
@@ -69,7 +70,8 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
     `shutdown_timeout` to be recorded. `serializer` opts into formats besides portable JSON; of a
     list, the first is the default. `pool_mode` says what a proxy at `database_url` does with
     sessions, and `direct_url` goes around it, for the lease and for notifications. `strict` refuses
-    what would otherwise only be warned of, such as a stored field that its type lacks.
+    what would otherwise only be warned of, such as a stored field that its type lacks. With
+    `reserialize`, a workflow enqueued as portable JSON moves to its own format as it starts.
     """
 
     def __init__(
@@ -90,6 +92,7 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
         pool_mode: PoolMode | None = None,
         direct_url: str | None = None,
         strict: bool = False,
+        reserialize: bool | None = None,
     ) -> None:
         require_text(name=name, database_url=database_url, version=version, executor_id=executor_id)
         require_text(direct_url=direct_url)
@@ -108,11 +111,10 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
             lease=to_seconds("lease", lease),
             is_strict=strict,
         )
-        self._is_strict = strict
         self._database_url, self._migrate = database_url, migrate
         self._pool_mode, self._direct_url = pool_mode, direct_url
         self._shutdown_timeout = to_seconds("shutdown_timeout", shutdown_timeout)
-        self._formats = Formats(serializer)
+        self._formats = Formats(serializer, is_strict=strict, reserializes=reserialize)
         self._definitions: dict[Key, Definition] = {}
         # What each launch stores, by kind and name.
         self._declarations: dict[tuple[str, str], Call] = {}
@@ -156,9 +158,9 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
         It is stored at launch, or at once after it. Only the latest version overwrites it, and
         that keeps it paused if it was.
         """
-        declared = {"version": self._config.version, "declared": True}
+        version = self._config.version
         call = creation(
-            name, workflow, cron, self.name, True, settings, self._is_strict, **declared
+            name, workflow, cron, self.name, True, settings, version=version, declared=True
         )
         self._declare("schedule", name, call)
 
@@ -238,7 +240,7 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
     def _declare(self, kind: str, name: str, call: Call) -> None:
         with self._lifecycle:
             if self._worker in launched:
-                self._engine().database.call(call).perform()
+                self._engine().database.use(partial(self._change, call=call)).perform()
             self._declarations[kind, name] = call
 
     def _launch(
@@ -285,7 +287,7 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
             with connection.transaction():
                 worker.lease.register(connection)
                 for _, call in sorted(self._declarations.items()):
-                    connection.rows(call.statement, call.parameters)
+                    self._change(connection, call)
                 _warn_of_unregistered(worker.config.queues, connection)
         except psycopg.errors.InsufficientPrivilege as error:
             role = sql.quote(connection.info.user)

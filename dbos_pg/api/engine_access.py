@@ -21,7 +21,7 @@ from dbos_pg.run.run import Run
 class EngineAccess(ABC):
     _formats: Formats
     _application: str | None
-    _is_strict = False
+    _is_strict: bool
 
     @abstractmethod
     def _engine(self) -> Engine:

@@ -25,8 +25,6 @@ class ScheduleSettings(TypedDict, total=False):
 
 
 class Scheduling(EngineAccess):
-    _is_strict = False
-
     def _create_schedule(
         self,
         name: str,
@@ -43,7 +41,7 @@ class Scheduling(EngineAccess):
                 workflow._definition.name if isinstance(workflow, Workflow) else workflow
             )
             application = self._application_for(workflow_name)
-        call = creation(name, workflow, cron, application, bool(replace), settings, self._is_strict)
+        call = creation(name, workflow, cron, application, bool(replace), settings)
         return self._forward("createSchedule", call)
 
     def _update_schedule(
@@ -52,8 +50,7 @@ class Scheduling(EngineAccess):
         """Change the settings that are given."""
         require_string(name=name)
         require_text(cron=cron)
-        strict = self._is_strict or None
-        call = Call("update_schedule", name=name, cron=cron, strict=strict, **_arguments(settings))
+        call = Call("update_schedule", name=name, cron=cron, **_arguments(settings))
         return self._forward("updateSchedule", call)
 
     def _list_schedules(self) -> Operation[list[Schedule]]:
@@ -110,7 +107,6 @@ def creation(
     application: str | None,
     replace: bool,
     settings: ScheduleSettings,
-    is_strict: bool,
     **declaration: object,
 ) -> Call:
     if isinstance(workflow, Workflow):
@@ -131,7 +127,6 @@ def creation(
         cron=cron,
         application=application,
         replace=replace,
-        strict=is_strict or None,
         **declaration,
         **_arguments(settings),
     )

@@ -220,8 +220,9 @@ def test_a_schedule_whose_runs_cannot_fit_is_warned_of(db, heard):
         warning = heard()
         assert problem in warning if problem else warning == "", name
 
+    db.execute("set dbos.strict = on")
     with refused(db, "context does not fit"):
-        call(db, "update_schedule", "job9", context="[]", strict=True)
+        call(db, "update_schedule", "job9", context="[]")
 
 
 def test_a_strict_app_refuses_such_a_schedule(db, make_app):

@@ -52,7 +52,7 @@ language sql immutable as $$
         'dbos.cancel_workflow(text, boolean)',
         'dbos.cancel_workflows(text[], boolean)',
         'dbos.create_schedule(text, text, text, text, text, text, json, boolean, text, text, '
-        'text, boolean, text, boolean, boolean)',
+        'text, boolean, text, boolean)',
         'dbos.delete_queue(text, boolean)',
         'dbos.delete_schedule(text)',
         'dbos.delete_workflow(text, boolean)',
@@ -82,7 +82,7 @@ language sql immutable as $$
         'dbos.trigger_schedule(text)',
         'dbos.update_queue(text, integer, integer, integer, interval, integer, integer, '
         'integer, interval, interval)',
-        'dbos.update_schedule(text, text, text, text, text, json, boolean, boolean)',
+        'dbos.update_schedule(text, text, text, text, text, json, boolean)',
         'dbos.update_workflow_attributes(text, jsonb, boolean)'
     ]),
     ('worker', array[

@@ -1,6 +1,12 @@
 -- Calls that are let through, though they may not do what the caller meant.
 -- sql/README.md lists the codes.
 
+create or replace function dbos._is_strict()
+returns boolean
+language sql stable as $$
+    select coalesce(nullif(current_setting('dbos.strict', true), '')::boolean, false);
+$$;
+
 -- The message holds the advice too, since most drivers show no hint.
 create or replace function dbos._warn_about(p_id text, p_code text, p_message text)
 returns void
@@ -17,7 +23,7 @@ create or replace function dbos._warn_or_refuse(
 returns void
 language plpgsql as $$
 begin
-    if nullif(current_setting('dbos.strict', true), '')::boolean then
+    if dbos._is_strict() then
         raise exception '%', p_message using errcode = p_refusal;
     end if;
     perform dbos._warn_about(p_id, p_code, p_message);

@@ -107,8 +107,7 @@ create or replace function dbos.create_schedule(
     application text default null,
     replace boolean default false,
     version text default null,
-    declared boolean default false,
-    strict boolean default false
+    declared boolean default false
 )
 returns void
 language plpgsql as $$
@@ -157,7 +156,7 @@ begin
     v_new.application_name := coalesce(application, v_owner);
     perform dbos._store_schedule(v_new);
     v_new := dbos._existing_schedule(name);
-    perform dbos._check_tick_arguments(v_new, "strict" and v_is_current);
+    perform dbos._check_tick_arguments(v_new, dbos._is_strict() and v_is_current);
 
     if declared is not true then
         perform dbos._warn_if_declared(
@@ -187,8 +186,7 @@ create or replace function dbos.update_schedule(
     queue_name text default dbos._unchanged_text(),
     partition_key text default dbos._unchanged_text(),
     context json default null,
-    automatic_backfill boolean default null,
-    strict boolean default false
+    automatic_backfill boolean default null
 )
 returns void
 language plpgsql as $$
@@ -208,7 +206,7 @@ begin
     v_new.context := coalesce(dbos._checked_payload('context', context::text), v_new.context);
     v_new.automatic_backfill := coalesce(automatic_backfill, v_new.automatic_backfill);
     perform dbos._store_schedule(v_new);
-    perform dbos._check_tick_arguments(v_new, "strict");
+    perform dbos._check_tick_arguments(v_new, dbos._is_strict());
     perform dbos._warn_if_declared(
         'schedule', name, v_new.application_name, dbos._schedule_settings(v_new)
     );

@@ -26,4 +26,3 @@ drop function if exists dbos.register_queue(
 drop function if exists dbos.create_schedule(
     text, text, text, text, text, text, json, boolean, text, text, text, boolean, text
 );
-drop function if exists dbos.update_schedule(text, text, text, text, text, json, boolean);
