@@ -4,9 +4,9 @@ import asyncio
 import dataclasses
 import logging
 import threading
-from functools import partial
 from collections.abc import Iterable
 from contextlib import closing
+from functools import partial
 from types import ModuleType
 from typing import Any, Self, Unpack
 
