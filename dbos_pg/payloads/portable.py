@@ -137,8 +137,9 @@ def _lost_private_attributes(model: Any) -> list[str]:
     lost = []
     for name, value in model.__pydantic_private__.items():
         with suppress(Exception):
-            kind: Any = type(kept.get(name))
-            if kind is type(value) and (kind.__eq__ is object.__eq__ or kept.get(name) == value):
+            kind, again = type(value), kept.get(name)
+            has_equality = any("__eq__" in vars(base) for base in kind.__mro__[:-1])
+            if type(again) is kind and (not has_equality or again == value):
                 continue
         lost.append(name)
     return lost

@@ -9,6 +9,7 @@ from datetime import timedelta
 from types import SimpleNamespace
 from unittest.mock import AsyncMock
 
+import pydantic
 import pytest
 import sqlalchemy
 import tenacity
@@ -227,7 +228,13 @@ def test_management(app, open_page):
 def test_deploys(make_app, open_page):
     calls = []
     steps = stand_ins(dbos.step, calls, "charge", "charge_with_fees")
-    page = open_page("deploys.md", order=17, **steps)
+    pydantic_names = {
+        name: getattr(pydantic, name) for name in ("BaseModel", "Field", "AliasChoices")
+    }
+    page = open_page("deploys.md", order=17, **pydantic_names, **steps)
+    page.run("former_names")
+    page.run("AliasChoices")
+    assert page.names["Order"].model_validate({"discount": 2}).rebate == 2
 
     @dbos.workflow
     def checkout():

@@ -304,9 +304,11 @@ def test_a_join_waits_for_every_outcome_and_records_nothing(db, worker, run):
     assert act(db, run, "join", ids=[]).verdict == "done"
 
 
-def test_keys_are_read_only_once_a_place_is_contested(db, run):
+def test_keys_are_read_only_for_a_step_in_flight_or_a_contested_place(db, worker, run):
     note_key(db, run, 0)
     note_key(db, run, 1, label="refund")
+    assert [key["label"] for key in log_of(db)["keys"]] == ["refund"]
+    worker.checkpoint(run, 1)
     assert (log_of(db)["keys"], log_of(db)["format"]) == (None, 1)
 
     note_key(db, run, 2, task="0.1", variant=1, origin="before 0")

@@ -54,7 +54,7 @@ def test_a_made_default_outlasts_a_crash_a_retry_and_a_fork(app, db, flavour, cr
         app.retry_workflow("w")
         handle.result(30)
         app.retrieve_workflow(app.fork_workflow("w", 2)).result(30)
-        app.rewind_workflow("w", 0)
+        app.rewind_workflow("w", 2)
         handle.result(30)
     assert seen == [seen[0]] * 5
 
