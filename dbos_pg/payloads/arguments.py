@@ -10,6 +10,7 @@ from typing import Annotated, Any, Union, get_args, get_origin
 
 from dbos_pg.errors import SerializationError
 from dbos_pg.payloads.annotations import signature_of
+from dbos_pg.payloads.fields import aliases_of
 from dbos_pg.payloads.hints import Hint, parse
 from dbos_pg.payloads.reading import Reading, parse_marked
 from dbos_pg.payloads.records import field_names, is_model, is_record
@@ -34,7 +35,6 @@ class Arguments:
         self._positional = [each for each in self._parameters if each.kind in _POSITIONAL]
         self._named = {each.name: each for each in self._parameters if each.kind in _NAMED}
         self._rest = {each.kind: each for each in self._parameters}
-        self._bound_shapes: set[tuple[Any, ...]] = set()
 
     def read(self, text: str | None) -> Reading:
         """Turn a stored input into a call's arguments. Defaults are left to the call itself."""
@@ -56,12 +56,13 @@ class Arguments:
         if self._are_fields(args, kwargs):
             [parameter], cls = self._parameters, self._sole_record
             # A model's config says what unknown names mean. To a dataclass they are mistakes.
-            if not is_model(cls) and (unknown := kwargs.keys() - cls.__dataclass_fields__.keys()):
+            known = kwargs if is_model(cls) else {*cls.__dataclass_fields__, *aliases_of(cls)}
+            if unknown := kwargs.keys() - known:
                 raise self._misfit(f"{cls.__name__} has no field {', '.join(sorted(unknown))}")
             record = rebuild(None, parameter, kwargs)
             call = ((record,), {}) if self._positional else ((), {parameter.name: record})
         else:
-            self._bind(args, kwargs)
+            self.fit(args, kwargs)
             call = (
                 tuple([rebuild(n, self._at(n), data) for n, data in enumerate(args)]),
                 {str(name): rebuild(name, self._called(name), it) for name, it in kwargs.items()},
@@ -69,8 +70,16 @@ class Arguments:
         return Reading(call, _with(args, kwargs, completed) if completed else None, doubts)
 
     def fit(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
-        """Check that arguments which are objects already make a call."""
-        self._bind(args, kwargs)
+        """Check that the arguments make a call."""
+        try:
+            try:
+                self._signature.bind(*args, **kwargs)
+            except TypeError:
+                # Alone, bind() would report a misspelt name as the argument that is missing.
+                self._signature.bind_partial(*args, **kwargs)
+                raise
+        except TypeError as error:
+            raise self._misfit(str(error)) from None
         return tuple(args), kwargs
 
     def pair(self, given: Call, rebuilt: Call) -> Iterator[tuple[str, Hint, Any, Any]]:
@@ -93,20 +102,6 @@ class Arguments:
 
     def _called(self, name: str) -> Parameter:
         return self._named.get(name) or self._rest[Parameter.VAR_KEYWORD]
-
-    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        # Binding is slow, and depends only on the call's shape.
-        shape = (len(args), *kwargs)
-        if shape in self._bound_shapes:
-            return
-        try:
-            # Alone, bind() would report a misspelt name as the argument that is missing.
-            self._signature.bind_partial(*args, **kwargs)
-            self._signature.bind(*args, **kwargs)
-        except TypeError as error:
-            raise self._misfit(str(error)) from None
-        if len(self._bound_shapes) < 64:
-            self._bound_shapes.add(shape)
 
     def _misfit(self, problem: str) -> SerializationError:
         bare = [each.replace(annotation=Parameter.empty) for each in self._parameters]

@@ -9,6 +9,7 @@ from uuid import UUID
 
 from pydantic import BaseModel, RootModel
 
+from dbos_pg.payloads.fields import aliases_of
 from dbos_pg.payloads.records import fields_of, is_record, without_root
 from dbos_pg.payloads.refusal import Refusal
 from dbos_pg.payloads.writing import SEQUENCES, assume_utc
@@ -100,8 +101,5 @@ def under_keys_of(given: Mapping[Any, Any], rebuilt: Mapping[Any, Any]) -> Mappi
 
 def _renames(cls: Any) -> bool:
     """Whether a class may take keys that are not the names of its fields."""
-    if (decorators := getattr(cls, "__pydantic_decorators__", None)) is None:
-        return False
-    return any(field.validation_alias for field in cls.__pydantic_fields__.values()) or any(
-        validator.info.mode != "after" for validator in decorators.model_validators.values()
-    )
+    validators = getattr(getattr(cls, "__pydantic_decorators__", None), "model_validators", {})
+    return bool(aliases_of(cls)) or any(each.info.mode != "after" for each in validators.values())

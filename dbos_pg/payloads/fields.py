@@ -1,7 +1,11 @@
 """What a core schema says of its records' fields: where in stored JSON each is read from."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
+
+from pydantic import TypeAdapter
 
 from dbos_pg.payloads.records import written_keys
 from dbos_pg.payloads.writing import Unset
@@ -20,6 +24,7 @@ class Field(NamedTuple):
     # Where it is looked for, in turn.
     paths: list[Path]
     written_key: str
+    schema: Any
     has_factory: bool
 
     def find(self, data: dict[str, Any]) -> tuple[Path, Any] | None:
@@ -77,13 +82,13 @@ def has_factory(node: Any) -> bool:
     return node.get("default_factory", list) not in (list, dict, set, tuple, frozenset)
 
 
-def declared_fields(record: Any) -> dict[str, tuple[Field, Any]]:
-    """The fields of a model's or a dataclass's schema, with their own schemas."""
+def declared_fields(record: Any) -> list[Field]:
+    """The fields of a model's or a dataclass's schema."""
     config, keys = record.get("config", {}), written_keys(record["cls"])
-    node, fields = record, {}
+    node, fields = record, []
     while node["type"] not in ("model-fields", "dataclass-args"):
         if record.get("root_model") or (node := node.get("schema")) is None:
-            return {}
+            return []
     for name, field in children(node):
         if field.get("type") in ("model-field", "dataclass-field"):
             alias = config.get("validate_by_alias", True) and field.get("validation_alias")
@@ -92,34 +97,53 @@ def declared_fields(record: Any) -> dict[str, tuple[Field, Any]]:
             if config.get("validate_by_name") or config.get("populate_by_name"):
                 paths = [*paths, [name]]
             is_made = name in keys and has_factory(field["schema"])
-            fields[name] = Field(name, paths, keys.get(name, name), is_made), field
+            fields.append(Field(name, paths, keys.get(name, name), field["schema"], is_made))
     return fields
+
+
+@lru_cache(maxsize=256)
+def aliases_of(cls: type) -> set[str]:
+    """The keys that a record reads, other than its fields' own names."""
+    with suppress(Exception):  # It may need the config of a model around it.
+        own = next(it for it in nodes(TypeAdapter(cls).core_schema) if it.get("cls") is cls)
+        return {path[0] for it in declared_fields(own) for path in it.paths if path != [it.name]}
+    return set()
 
 
 def respell(node: Any, data: Any, shared: dict[str, Any]) -> bool:
     """Move fields from the keys that records write to those that they read. True if any moved."""
-    inside: list[tuple[Any, Any]] = []
-    has_moved = False
     if not isinstance(data, (dict, list)):
         return False
-    if node.get("type") == "definition-ref":
-        inside = [(shared[node["schema_ref"]], data)]
-    elif isinstance(data, dict) and is_record_schema(node) and (fields := declared_fields(node)):
-        for field, schema in fields.values():
-            keys = [key for key in data if key == field.written_key]
-            if keys and not field.find(data):
-                field.put(data, data.pop(keys[0]), is_unset=type(keys[0]) is Unset)
-                has_moved = True
-            if found := field.find(data):
-                inside.append((schema, found[1][found[0][-1]]))
+    node, moved = shared.get(node.get("schema_ref"), node), []
+    inside = [(key, child) for key, child in children(node) if key != "definitions"]
+    if isinstance(data, dict) and is_record_schema(node) and (fields := declared_fields(node)):
+        # One field may write the key that another reads, so all are taken out first.
+        keys, is_whole = {key: key for key in data}, _has_written(node, data, shared)
+        moving = [it for it in fields if it.written_key in data and (is_whole or not it.find(data))]
+        moved = [(it, data.pop(it.written_key)) for it in moving if it.paths[0] != [it.written_key]]
+        for field, value in moved:
+            field.put(data, value, is_unset=type(keys[field.written_key]) is Unset)
+        parts = [(it.schema, at[1][at[0][-1]]) for it in fields if (at := it.find(data))]
+    elif node["type"] == "typed-dict" and isinstance(data, dict):
+        parts = [(child, data.get(key)) for key, child in inside]
+    elif node["type"] == "tuple" and len(inside) > 1:
+        parts = [(child, item) for (_, child), item in zip(inside, data, strict=False)]
+    elif each := [child for key, child in inside if key in ("items_schema", "values_schema")]:
+        parts = [(each[0], item) for item in (data if isinstance(data, list) else data.values())]
     else:
-        for key, child in children(node):
-            if key in ("items_schema", "values_schema"):
-                inside += [
-                    (child, it) for it in (data if isinstance(data, list) else data.values())
-                ]
-            elif child.get("type") == "typed-dict-field":
-                inside.append((child, data.get(key) if isinstance(data, dict) else None))
-            elif key != "definitions":
-                inside.append((child, data))
-    return any([has_moved, *(respell(child, part, shared) for child, part in inside)])
+        parts = [(child, data) for _, child in inside]
+        parts = [part for part in parts if _has_written(*part, shared)][:1] or parts
+    return any([moved, *(respell(child, part, shared) for child, part in parts)])
+
+
+def _has_written(node: Any, data: Any, shared: dict[str, Any]) -> bool:
+    """Whether this is just what a record would write, which tells a union's members apart."""
+    while not is_record_schema(node := shared.get(node.get("schema_ref"), node)):
+        if (node := node.get("schema")) is None:
+            return False
+    tags = {it.written_key: it.schema.get("schema", it.schema) for it in declared_fields(node)}
+    return (
+        isinstance(data, dict)
+        and data.keys() == set(written_keys(node["cls"]).values())
+        and all(data[key] in tags.get(key, {}).get("expected", [data[key]]) for key in data)
+    )

@@ -75,33 +75,25 @@ class Hint:
 
     def keeps(self, value: Any) -> bool:
         """Whether JSON data is already what this hint asks for."""
-        if not self._resolved:
-            self.resolve()
+        self.resolve()
         return self._reader is None or type(value) is self.type
 
     def load(self, text: str, subject: str) -> Any:
-        """Decode JSON as pydantic does. `subject` is what a failure calls the value."""
-        if not self._resolved:
-            self.resolve()
-        if self._reader is None:
-            return parse(text, subject)
-        try:
-            return self._reader.validate(text)
-        except Exception as error:
-            raise self._misfit(subject, error) from error
+        """Decode JSON just as pydantic does."""
+        return self.read(text, subject, is_checked=False).value
 
-    def read(self, text: str, subject: str) -> Reading:
-        """Like `load`, and finds what a record drops or adds."""
+    def read(self, text: str, subject: str, *, is_checked: bool = True) -> Reading:
+        """Finds what a record drops or adds. `subject` is what a failure calls the value."""
         self.resolve()
-        if self._reader is None or not self.has_records:
-            return Reading(self.load(text, subject))
+        if (reader := self._reader) is None:
+            return Reading(parse(text, subject))
         try:
-            return self._reader.read(text)
+            is_checked = is_checked and self.has_records
+            return reader.read(text) if is_checked else Reading(reader.validate(text))
         except Exception as error:
-            raise self._misfit(subject, error) from error
-
-    def _misfit(self, subject: str, error: Exception) -> SerializationError:
-        return SerializationError(f"{subject} does not fit {self}: {_problems(error)}")
+            raise SerializationError(
+                f"{subject} does not fit {self}: {_problems(error)}"
+            ) from error
 
     def __str__(self) -> str:
         if isinstance(self._annotation, str):

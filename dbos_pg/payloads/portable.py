@@ -43,9 +43,6 @@ class Format:
         return self._heeded(hint.read("null" if text is None else text, "the value"), subject)
 
     def load(self, text: str | None, hint: Hint = ANY, subject: str = "the value") -> Any:
-        hint.resolve()
-        if not hint.has_records:
-            return hint.load("null" if text is None else text, "the value")
         value, completed, _ = self.read(text, hint, subject)
         if completed is not None and completed != self.read(text, hint, subject).completed:
             self._doubt(f"{subject} lacks a field of {hint}, whose default differs at each read")
@@ -56,14 +53,11 @@ class Format:
         text = self.dump(value)
         if type(value) in _IMMUTABLE and hint.keeps(value):
             return text, value
-        hint.resolve()
-        if not hint.has_records:
-            if value != (rebuilt := hint.load(text, "the value")):
-                self._compare(value, rebuilt, hint, "value", "the result")
-            return text, rebuilt
         reading = hint.read(text, "the value")
-        self._compare(value, reading.value, hint, "value", "the result")
-        self._heeded(reading, f"the result{hint.owner}")
+        if hint.has_records or value != reading.value:
+            self._compare(value, reading.value, hint, "value", "the result")
+        if reading.doubts:
+            self._heeded(reading, f"the result{hint.owner}")
         return reading.completed or text, reading.value
 
     def dump_input(
@@ -84,7 +78,8 @@ class Format:
         for name, hint, value, rebuilt in arguments.pair((args, kwargs), reading.value):
             if hint.has_records or value != rebuilt:
                 self._compare(value, rebuilt, hint, f"argument {name}", f"argument {name}")
-        return reading.completed or text
+        # The run completes it. Here, a start that a retry repeats would look like another.
+        return text
 
     def read_input(self, text: str | None, arguments: Arguments, subject: str) -> Reading:
         return self._heeded(arguments.read(text), subject)

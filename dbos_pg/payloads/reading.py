@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import lru_cache, reduce
 from operator import or_
 from typing import Any, NamedTuple
@@ -48,6 +49,15 @@ def parse_marked(text: str) -> Any:
     return json.loads(text.replace(UNSET_MARK, '\udfff":'), object_pairs_hook=unmarked)
 
 
+@dataclass
+class _Findings:
+    dropped: list[Path] = field(default_factory=list)
+    # Each field that a factory filled, with the data that lacks it and the record that has it.
+    made: list[tuple[Any, Field, Any]] = field(default_factory=list)
+    # True if some of those records are copies, whose factories made other values.
+    has_copies: bool = False
+
+
 class Reader:
     def __init__(self, type_: Any) -> None:
         adapter = TypeAdapter(type_)
@@ -56,9 +66,7 @@ class Reader:
         self.validate = validator_for(self._schema).validate_json
         parts = list(nodes(self._schema))
         records = [each for each in parts if is_record_schema(each)]
-        self._fields: dict[type, list[Field]] = {
-            each["cls"]: [field for field, _ in declared_fields(each).values()] for each in records
-        }
+        self._fields = {each["cls"]: declared_fields(each) for each in records}
         # pydantic's default is to ignore other keys, but only a class that says so has chosen to.
         self._open = {
             each["cls"] for each in records if each.get("config", {}).get("extra_fields_behavior")
@@ -88,26 +96,29 @@ class Reader:
 
     def _read(self, text: str, may_complete: bool = True) -> Reading:
         value, data = self.validate(text), parse_marked(text)
-        dropped: list[Path] = []
-        made: list[tuple[Any, Field, Any]] = []
-        self._visit(data, value, [], dropped, made)
+        self._visit(data, value, [], found := _Findings())
+        dropped, made = found.dropped, found.made
         if made and not may_complete:
             raise Refusal("a validator ignores what was added")
         if made:
             with suppress(Exception):
-                for holder, field, record in made:
-                    stored = json.loads(write(record))[field.written_key]
-                    field.put(holder, stored, is_unset=hasattr(record, "model_fields_set"))
-                return self._read(completed := write(data), False)._replace(completed=completed)
+                for holder, each, record in made:
+                    is_unset = hasattr(record, "model_fields_set")
+                    each.put(holder, _as_stored(record, each), is_unset=is_unset)
+                reading = self._read(completed := write(data), False)
+                # A validator may change a value that is given, and leave a default alone.
+                if not found.has_copies:
+                    refuse_losses(value, reading.value, lambda *_: None, True)
+                return reading._replace(completed=completed)
         doubts = [
             f"its type has no field {spell(path).removeprefix('.')}, so that is dropped"
             for path in (self._confirmed(text, dropped) if self._may_reshape else dropped)
         ]
         try:
-            if self._has_factories:
-                refuse_losses(value, self.validate(text), lambda *_: None, True)
             if made:
                 raise Refusal("").under(made[0][1].name)
+            if self._has_factories:
+                refuse_losses(value, self.validate(text), lambda *_: None, True)
         except Refusal as refusal:
             place = spell(refusal.path).removeprefix(".") or "part of it"
             doubts.append(f"a default factory makes {place} anew at each read")
@@ -125,42 +136,51 @@ class Reader:
             pass
         return []
 
-    def _visit(self, data: Any, value: Any, at: Path, dropped: list[Path], made: list[Any]) -> None:
+    def _visit(self, data: Any, value: Any, at: Path, found: _Findings) -> None:
         """Go through stored data beside the value that was built from it."""
         parts: list[tuple[Path, Any, Any]] = []
         value = without_root(value)
         if type(data) is dict and (fields := self._fields.get(type(value))) is not None:
             read, absent, unset = set(), set(), _unset_in(data)
             were_set: set[str] = getattr(value, "__pydantic_fields_set__", set())
-            for field in fields:
-                part = getattr(value, field.name, None)
-                if found := field.find(data):
-                    path, holder = found
+            for each in fields:
+                if place := each.find(data):
+                    path, holder = place
                     read.add(path[0])
-                    parts.append((path, holder[path[-1]], part))
+                    parts.append((path, holder[path[-1]], getattr(value, each.name, None)))
                     if path[-1] in (unset if holder is data else _unset_in(holder)):
-                        were_set.discard(field.name)
+                        were_set.discard(each.name)
                     continue
-                absent.add(field.written_key)
-                if field.has_factory and field.name not in were_set:
-                    made.append((data, field, value))
+                absent.add(each.written_key)
+                if each.has_factory and each.name not in were_set:
+                    found.made.append((data, each, value))
             meant = absent if type(value) in self._open else data
-            dropped += [[*at, str(key)] for key in data if key in meant and key not in read]
+            found.dropped += [[*at, str(key)] for key in data if key in meant and key not in read]
         elif type(data) is dict and isinstance(value, Mapping):
             kept = under_keys_of(data, value)
-            dropped += [[*at, str(key)] for key in data if key not in kept]
+            found.dropped += [[*at, str(key)] for key in data if key not in kept]
             parts = [([key], item, kept[key]) for key, item in data.items() if key in kept]
         elif type(data) is list and isinstance(value, (*SEQUENCES, Set)):
             if isinstance(value, Set) or len(value) != len(data):
                 classes = tuple(sorted(set(map(type, value)), key=str))
-                value = [_read_alone(item, classes) for item in data]
+                own = {each: each for each in value} if isinstance(value, Set) else {}
+                copies = [_read_alone(item, classes) for item in data]
+                value = [own.get(each, each) for each in copies] if own else copies
+                found.has_copies |= any(it is not None and not (own and it in own) for it in value)
             parts = [([n], *pair) for n, pair in enumerate(zip(data, value, strict=True))]
         for path, item, part in parts:
             if type(item) in (dict, list):
-                self._visit(item, part, at + path, dropped, made)
+                self._visit(item, part, at + path, found)
 
 
 _reader_of = lru_cache(maxsize=256)(Reader)
+
+
+def _as_stored(record: Any, made: Field) -> Any:
+    try:
+        return parse_marked(write(record))[made.written_key]
+    except Refusal:  # Another field may be a secret.
+        return parse_marked(write(getattr(record, made.name)))
 
 
 def _unset_in(data: Any) -> set[str]:

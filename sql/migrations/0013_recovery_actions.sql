@@ -15,3 +15,11 @@ comment on table dbos.fork_requests is
 -- These have other parameters.
 drop function if exists dbos.resume_workflow(text, text, text);
 drop function if exists dbos.resume_workflows(text[], text, text);
+
+alter table dbos.workflow_input add column given_digest bytea;
+comment on column dbos.workflow_input.given_digest is
+'The SHA-256 of the input as it was given, if the workflow has since rewritten it.';
+
+alter table dbos.notifications add column given_digest bytea;
+comment on column dbos.notifications.given_digest is
+'The SHA-256 of the message as it was sent, if the workflow has since added to it.';

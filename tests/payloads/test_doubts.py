@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 from pydantic import (
+    AfterValidator,
     AliasChoices,
     AliasPath,
     BaseModel,
@@ -18,6 +19,7 @@ from pydantic import (
     Field,
     PrivateAttr,
     RootModel,
+    SecretStr,
     TypeAdapter,
     model_validator,
 )
@@ -125,6 +127,71 @@ def test_a_factory_whose_value_cannot_be_stored_is_named():
         strict.read("{}", Hint.of(Stamped), "it")
 
 
+@dataclass
+class Fee:
+    cents: int = field(default_factory=lambda: 5)
+
+    def __post_init__(self):
+        self.cents *= 100
+
+
+class Tip(BaseModel):
+    cents: Annotated[int, AfterValidator(lambda it: it * 100)] = Field(default_factory=lambda: 5)
+
+
+@dataclass(order=True)
+class Ticket:
+    place: int
+    key: str = field(default_factory=lambda: "made")
+
+
+@pytest.mark.parametrize(
+    ("text", "type_"),
+    [
+        ("{}", Fee),
+        ("{}", Tip),
+        ('[{"place":2,"key":"own"},{"place":1}]', Annotated[list[Ticket], AfterValidator(sorted)]),
+    ],
+)
+def test_a_made_value_that_would_be_read_back_as_another_is_not_stored(text, type_):
+    value, completed, [doubt] = Format().read(text, Hint.of(type_), "it")
+    assert (value, completed) == (TypeAdapter(type_).validate_json(text), None)
+    assert "anew" in doubt
+
+
+def test_a_made_value_is_stored_beside_a_secret():
+    class Login(BaseModel):
+        token: SecretStr
+        key: UUID = Field(default_factory=uuid4)
+
+    value, completed, _ = strict.read('{"token":"t"}', Hint.of(Login), "it")
+    assert strict.load(completed, Hint.of(Login)) == value
+
+
+@dataclass
+class Rebated:
+    rebate: Annotated[int, Field(validation_alias=AliasChoices("rebate", "discount"))] = 0
+
+
+def test_a_dataclass_reads_a_fields_former_key_in_every_form():
+    def checkout(order: Rebated): ...
+
+    former, arguments = {"discount": 2}, Arguments(checkout)
+    for call in [([former], {}), ([], former)]:
+        text = strict.dump_input(*call, arguments)
+        assert strict.load_input(text, arguments) == ((Rebated(2),), {})
+    assert strict.round_trip(former, Hint.of(Rebated))[1] == Rebated(2)
+
+
+def test_unset_stays_unset_in_a_set():
+    class Tag(BaseModel, frozen=True):
+        name: str
+        colour: str | None = None
+
+    [tag] = strict.round_trip({Tag(name="a")}, Hint.of(set[Tag]))[1]
+    assert tag.model_fields_set == {"name"}
+
+
 class Patch(BaseModel):
     kind: Literal["patch"] = "patch"
     name: str | None = None
@@ -197,6 +264,38 @@ def test_one_way_aliases_round_trip(value):
     assert first == TypeAdapter(type_).validate_json(text) == [value]
     assert strict.load(strict.dump([value]), Hint.of(type_)) == [value]
     assert getattr(first[0], "model_fields_set", 0) == getattr(value, "model_fields_set", 0)
+
+
+class Card(BaseModel):
+    kind: Literal["card"] = "card"
+    number: str = Field("", serialization_alias="ref")
+
+
+class Bank(BaseModel):
+    kind: Literal["bank"] = "bank"
+    iban: str = Field("", serialization_alias="ref")
+
+
+class Book(BaseModel):
+    title: str = Field("", serialization_alias="heading")
+    name: str = Field("", serialization_alias="title")
+
+
+@pytest.mark.parametrize(
+    ("value", "type_"),
+    [
+        (Bank(iban="b"), Card | Bank),
+        (
+            [Card(number="c"), Bank(iban="b")],
+            list[Annotated[Card | Bank, Field(discriminator="kind")]],
+        ),
+        ((Card(number="c"), Bank(iban="b")), tuple[Card, Bank]),
+        (Book(title="t", name="n"), Book),
+    ],
+)
+def test_an_alias_goes_back_to_the_field_that_wrote_it(value, type_):
+    assert strict.round_trip(value, Hint.of(type_))[1] == value
+    assert strict.load(strict.dump(value), Hint.of(type_)) == value
 
 
 @pytest.mark.parametrize("day", [(1, 1, 0), (10, 25, 2)], ids=["new year", "repeated hour"])

@@ -9,6 +9,7 @@ from uuid import UUID, uuid4
 
 import httpx
 import pytest
+from pydantic import BaseModel
 
 import dbos_pg as dbos
 from dbos_pg.checking.survey import Survey
@@ -57,6 +58,62 @@ def test_a_made_default_outlasts_a_crash_a_retry_and_a_fork(app, db, flavour, cr
         app.rewind_workflow("w", 2)
         handle.result(30)
     assert seen == [seen[0]] * 5
+
+
+class Patch(BaseModel):
+    name: str | None = None
+    email: str | None = None
+
+
+@pytest.mark.parametrize("is_moved", [False, True], ids=["same step", "later step"])
+def test_a_rewind_finds_its_children_though_their_inputs_are_spelled_otherwise(app, db, is_moved):
+    runs, pauses = [], []
+
+    @app.workflow
+    def charge(order: KeyedOrder):
+        runs.append(order)
+
+    @app.workflow
+    def update(patch: Patch):
+        runs.append(patch)
+
+    @app.workflow
+    def checkout():
+        for seconds in pauses:
+            dbos.sleep(seconds)
+        charge({"total": 1})
+        app.enqueue("charge", {"total": 2}).result()
+        update(Patch(name="Ada"))
+
+    with app:
+        handle = checkout.start()
+        handle.result(30)
+        # As earlier releases wrote it.
+        db.execute("update dbos.workflow_input set inputs = replace(inputs, chr(9), '')")
+        pauses += [0] * is_moved
+        app.rewind_workflow(handle.workflow_id, 0)
+        handle.result(30)
+    assert len(runs) == 3
+
+
+def test_a_repeat_of_a_completed_payload_is_not_called_different(app, db):
+    @app.workflow
+    def checkout(order: KeyedOrder):
+        dbos.recv(type=KeyedOrder)
+
+    def ask(total):
+        order = json.dumps({"total": total})
+        db.execute("select dbos.enqueue('checkout', %s, workflow_id => 'w')", [order])
+        db.execute("select dbos.send_message('w', %s, null, 'k')", [order])
+
+    with app:
+        ask(1)
+        app.retrieve_workflow("w").result(30)
+    notices = []
+    db.add_notice_handler(lambda notice: notices.append(notice.message_primary))
+    for total, count in [(1, 0), (2, 2)]:
+        ask(total)
+        assert sum("different" in each for each in notices) == count
 
 
 @pytest.fixture

@@ -11,6 +11,13 @@ language sql stable as $$
     end;
 $$;
 
+-- An input as earlier releases wrote it, with no mark on a model's unset fields.
+create or replace function dbos._unmarked(p_input text)
+returns text
+language sql immutable as $$
+    select replace(p_input, '"' || chr(9) || ':', '":');
+$$;
+
 create or replace function dbos._is_same_start(
     p_existing dbos.workflow_status, p_child dbos.workflow_status, p_input text
 )
@@ -21,7 +28,10 @@ language sql stable as $$
             = dbos._workflow_key(p_child.name, p_child.class_name, p_child.config_name)
         and exists (
             select from dbos.workflow_input as stored
-            where stored.workflow_uuid = p_existing.workflow_uuid and stored.inputs = p_input
+            where stored.workflow_uuid = p_existing.workflow_uuid and (
+                stored.inputs in (p_input, dbos._unmarked(p_input))
+                or stored.given_digest = dbos._payload_digest(p_input)
+            )
         );
 $$;
 
@@ -74,6 +84,9 @@ create or replace function dbos._spare_children(
     out ids text[], out places integer[]
 )
 language plpgsql stable as $$
+declare
+    v_digests constant bytea[] := array(select dbos._payload_digest(unnest(p_inputs)));
+    v_unmarked constant text[] := array(select dbos._unmarked(unnest(p_inputs)));
 begin
     select
         array_agg(workflow.workflow_uuid order by workflow.arrival, workflow.workflow_uuid),
@@ -81,7 +94,12 @@ begin
     into ids, places
     from dbos.workflow_status as workflow
     cross join lateral (
-        select array_position(p_inputs, stored.inputs) from dbos.workflow_input as stored
+        select coalesce(
+            array_position(p_inputs, stored.inputs),
+            array_position(v_digests, stored.given_digest),
+            array_position(v_unmarked, stored.inputs)
+        )
+        from dbos.workflow_input as stored
         where stored.workflow_uuid = workflow.workflow_uuid
         -- Keeps the planner from searching twice.
         offset 0

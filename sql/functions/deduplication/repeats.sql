@@ -43,6 +43,9 @@ declare
 begin
     select workflow.status, dbos._payloads_differ(
         kept.input, workflow.serialization, p_input, p_row.serialization, true
+    ) and not exists (
+        select from dbos.workflow_input as stored
+        where stored.workflow_uuid = p_id and stored.given_digest = dbos._payload_digest(p_input)
     ) as differs
     into v_existing
     from dbos.workflow_status as workflow
@@ -74,7 +77,7 @@ begin
             coalesce(sent.topic, '__null__topic__') <> p_topic
             or dbos._payloads_differ(
                 sent.message, sent.serialization, p_message, p_serialization, false
-            )
+            ) and sent.given_digest is distinct from dbos._payload_digest(p_message)
         )
     ) then
         raise warning 'workflow % was already sent a different message with this key, so this one '
