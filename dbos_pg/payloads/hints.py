@@ -91,9 +91,8 @@ class Hint:
             is_checked = is_checked and self.has_records
             return reader.read(text) if is_checked else Reading(reader.validate(text))
         except Exception as error:
-            raise SerializationError(
-                f"{subject} does not fit {self}: {_problems(error)}"
-            ) from error
+            problems = _problems(error)
+            raise SerializationError(f"{subject} does not fit {self}: {problems}") from error
 
     def __str__(self) -> str:
         if isinstance(self._annotation, str):

@@ -37,11 +37,8 @@ class SerializerFormat(Format):
     def dump(self, value: Any) -> str:
         return self._serialize(value, "value")
 
-    def load(self, text: str | None, hint: Hint = ANY, subject: str = "") -> Any:
-        return self._read(text, "the value")
-
     def read(self, text: str | None, hint: Hint, subject: str) -> Reading:
-        return Reading(self.load(text))
+        return Reading(self._read(text, "the value"))
 
     def round_trip(self, value: Any, hint: Hint = ANY) -> tuple[str, Any]:
         text = self.dump(value)

@@ -19,19 +19,10 @@ from dbos_pg.payloads.writing import in_order, write
 
 _AS_TEXT = (float, Decimal, UUID, datetime, date, time)
 _READERS: dict[str, Callable[[Any], Any]] = {
-    "float": float,
-    "Decimal": Decimal,
-    "UUID": UUID,
-    "datetime": datetime.fromisoformat,
-    "date": date.fromisoformat,
-    "time": time.fromisoformat,
+    **{cls.__name__: cls for cls in (float, Decimal, UUID, Path, tuple, set, frozenset, dict)},
+    **{cls.__name__: cls.fromisoformat for cls in (datetime, date, time)},
     "timedelta": lambda parts: timedelta(*parts),
-    "Path": Path,
     "bytes": b64decode,
-    "tuple": tuple,
-    "set": set,
-    "frozenset": frozenset,
-    "dict": dict,
 }
 
 

@@ -3,6 +3,7 @@
 from base64 import b64encode
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Set, ValuesView
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -42,7 +43,7 @@ def write(value: Any, wrappers: int = 0, on_private: Callable[[Any], None] | Non
     text = _write(value, MAX_LEVELS + wrappers, private)
     if len(text) > MAX_BYTES // 4 and len(text.encode()) > MAX_BYTES:
         raise Refusal(_TOO_LARGE)
-    if private and on_private:
+    if on_private:
         for model in private:
             on_private(model)
     return text
@@ -83,62 +84,45 @@ def _write(value: Any, levels: int, private: list[Any]) -> str:
             return _write(_simplify(value, private), levels, private)
         if not levels:
             raise Refusal(_TOO_DEEP)
-        return (_object if kind is dict else _array)(value, levels - 1, private)
+        return _container(value, levels - 1, private)
     except Refusal:
         raise
     except UnicodeEncodeError as error:
-        at = error.start
-        raise Refusal(
-            f"the text has a lone surrogate, {error.object[at]!a}, at index {at}"
-        ) from None
+        found = f"{error.object[error.start]!a}, at index {error.start}"
+        raise Refusal(f"the text has a lone surrogate, {found}") from None
     except Exception as error:
         raise Refusal(describe(error)) from error
 
 
-def _array(items: Any, levels: int, private: list[Any]) -> str:
+def _container(value: Any, levels: int, private: list[Any]) -> str:
     parts: list[str] = []
-    size, previous, text = 0, None, "null"
-    try:
-        for item in items:
+    names: set[str] = set()
+    is_object, size, previous, text = type(value) is dict, 0, None, "null"
+    for key, item in value.items() if is_object else enumerate(value):
+        try:
             # Repetition is how a small value becomes a huge payload, so it must be cheap to refuse.
             if item is not previous:
                 previous, text = item, _write(item, levels, private)
-            parts.append(text)
-            if (size := size + len(text) + 1) > MAX_BYTES:
-                break
-        else:
-            return f"[{','.join(parts)}]"
-    except Refusal as refusal:
-        refusal.under(len(parts))
-        raise
-    raise Refusal(_TOO_LARGE)
-
-
-def _object(mapping: Any, levels: int, private: list[Any]) -> str:
-    parts: dict[str, str] = {}
-    size = 0
-    for key, item in mapping.items():
-        try:
-            if type(key) is str and key.isascii():
-                name, colon = encode_basestring(key), ":"
-            else:
-                name, colon = _key(key), "\t:" if type(key) is Unset else ":"
-            if name in parts:
-                raise Refusal(f"two keys are both stored as {name:.60}")
-            parts[name] = part = f"{name}{colon}{_write(item, levels, private)}"
+            parts.append(part := _key(key, names) + text if is_object else text)
         except Refusal as refusal:
             refusal.under(key)
             raise
         if (size := size + len(part) + 1) > MAX_BYTES:
             raise Refusal(_TOO_LARGE)
-    return f"{{{','.join(parts.values())}}}"
+    return f"{{{','.join(parts)}}}" if is_object else f"[{','.join(parts)}]"
 
 
-def _key(key: Any) -> str:
-    text = _write(key, MAX_LEVELS, [])
-    if text[0] in "[{n":
+def _key(key: Any, names: set[str]) -> str:
+    if type(key) is str and key.isascii():
+        name = encode_basestring(key)
+    elif (name := _write(key, MAX_LEVELS, []))[0] in "[{n":
         raise Refusal(f"a {type(key).__name__} cannot be the key of a JSON object")
-    return text if text[0] == '"' else f'"{text}"'
+    elif name[0] != '"':
+        name = f'"{name}"'
+    if name in names:
+        raise Refusal(f"two keys are both stored as {name:.60}")
+    names.add(name)
+    return name + ("\t:" if type(key) is Unset else ":")
 
 
 def _simplify(value: Any, private: list[Any]) -> Any:
@@ -170,12 +154,10 @@ def _simplify(value: Any, private: list[Any]) -> Any:
         raise Refusal("a secret would be stored as asterisks; pass a reference to it instead")
     if kind is Refusal:
         raise value
-    try:
-        # pydantic would drain an iterator, and an open file is one.
-        if not isinstance(value, (Iterator, type)):
+    # pydantic would drain an iterator, and an open file is one.
+    if not isinstance(value, (Iterator, type)):
+        with suppress(PydanticSerializationError):
             return to_jsonable_python(value)
-    except PydanticSerializationError:
-        pass
     raise Refusal(f"a value of type {kind.__name__} has no JSON form")
 
 

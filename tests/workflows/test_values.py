@@ -74,7 +74,7 @@ def test_a_rewind_finds_its_children_though_their_inputs_are_spelled_otherwise(a
         runs.append(order)
 
     @app.workflow
-    def update(patch: Patch):
+    def update(patch: Patch, at: datetime, note: str):
         runs.append(patch)
 
     @app.workflow
@@ -83,13 +83,16 @@ def test_a_rewind_finds_its_children_though_their_inputs_are_spelled_otherwise(a
             dbos.sleep(seconds)
         charge({"total": 1})
         app.enqueue("charge", {"total": 2}).result()
-        update(Patch(name="Ada"))
+        update(Patch(name="Ada"), datetime.fromisoformat("2026-01-01T00:00+01:00"), "")
 
     with app:
         handle = checkout.start()
         handle.result(30)
         # As earlier releases wrote it.
-        db.execute("update dbos.workflow_input set inputs = replace(inputs, chr(9), '')")
+        db.execute(
+            """update dbos.workflow_input set inputs = replace(replace(inputs, chr(9), ''),
+            '2026-01-01T00:00:00.000+01:00', '2025-12-31T23:00:00.000Z')"""
+        )
         pauses += [0] * is_moved
         app.rewind_workflow(handle.workflow_id, 0)
         handle.result(30)
@@ -167,6 +170,16 @@ def test_a_field_that_a_deploy_adds_gets_one_value(deploy, db):
         app.retrieve_workflow("w").result(30)
     assert len(seen) > 1
     assert seen == [seen[0]] * len(seen)
+
+
+def test_a_check_stores_no_made_default(deploy, db, database_url):
+    query = """select inputs from dbos.workflow_input
+        union all select output from dbos.operation_outputs
+        union all select message from dbos.notifications order by 1"""
+    before = column(db, query)
+    with open_connection(connection_settings(database_url)) as connection:
+        [verdict] = Survey(deploy(KeyedOrder, []), connection).verdicts(["w"], 30)
+    assert (verdict.fault, column(db, query)) == (None, before)
 
 
 def test_a_field_that_a_deploy_renames_is_found_parked_or_logged(deploy, database_url, caplog):

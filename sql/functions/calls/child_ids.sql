@@ -11,11 +11,25 @@ language sql stable as $$
     end;
 $$;
 
--- An input as earlier releases wrote it, with no mark on a model's unset fields.
-create or replace function dbos._unmarked(p_input text)
+-- An input as earlier releases wrote it: times in UTC, and no mark on a model's unset fields.
+create or replace function dbos._as_formerly_written(p_input text)
 returns text
-language sql immutable as $$
-    select replace(p_input, '"' || chr(9) || ':', '":');
+language sql stable as $$
+    select replace(string_agg(
+        -- The day is added, since a text that only looks like a time must not raise an error.
+        coalesce(to_char(
+            (found.part[1] || '01 ' || found.part[3])::timestamp
+            + make_interval(days => found.part[2]::integer - 1) - found.part[5]::interval,
+            'YYYY-MM-DD"T"HH24:MI:SS'
+        ) || found.part[4] || 'Z', piece.content),
+        '"' order by piece.place
+    ), '"' || chr(9) || ':', '":')
+    from unnest(string_to_array(p_input, '"')) with ordinality as piece (content, place)
+    cross join lateral regexp_match(
+        piece.content,
+        '^([1-9][0-9]{3}-(?:0[1-9]|1[0-2])-)([0-9]{2})T((?:[01][0-9]|2[0-3])(?::[0-5][0-9]){2})'
+        '([.][0-9]+)([+-][0-9]{2}:[0-5][0-9])$'
+    ) as found (part);
 $$;
 
 create or replace function dbos._is_same_start(
@@ -29,8 +43,9 @@ language sql stable as $$
         and exists (
             select from dbos.workflow_input as stored
             where stored.workflow_uuid = p_existing.workflow_uuid and (
-                stored.inputs in (p_input, dbos._unmarked(p_input))
+                stored.inputs = p_input
                 or stored.given_digest = dbos._payload_digest(p_input)
+                or stored.inputs = dbos._as_formerly_written(p_input)
             )
         );
 $$;
@@ -86,7 +101,7 @@ create or replace function dbos._spare_children(
 language plpgsql stable as $$
 declare
     v_digests constant bytea[] := array(select dbos._payload_digest(unnest(p_inputs)));
-    v_unmarked constant text[] := array(select dbos._unmarked(unnest(p_inputs)));
+    v_former constant text[] := array(select dbos._as_formerly_written(unnest(p_inputs)));
 begin
     select
         array_agg(workflow.workflow_uuid order by workflow.arrival, workflow.workflow_uuid),
@@ -97,7 +112,7 @@ begin
         select coalesce(
             array_position(p_inputs, stored.inputs),
             array_position(v_digests, stored.given_digest),
-            array_position(v_unmarked, stored.inputs)
+            array_position(v_former, stored.inputs)
         )
         from dbos.workflow_input as stored
         where stored.workflow_uuid = workflow.workflow_uuid
