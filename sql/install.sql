@@ -204,7 +204,7 @@ begin
     end if;
 
     if v_installed.migration < cardinality(v_migrations) then
-        -- A function that gains a parameter is dropped, and its grants with it.
+        -- A function that gains a parameter is dropped or renamed, and its grants go with it.
         select jsonb_agg(jsonb_build_object(
             'routine', own.oid, 'name', own.proname, 'grantee', acl.grantee::regrole
         )) into v_grants
@@ -227,7 +227,10 @@ begin
             from jsonb_to_recordset(v_grants) as had (routine oid, name name, grantee text)
             inner join pg_catalog.pg_proc as own on had.name = own.proname
             inner join dbos._listed_routines() as listed on own.oid = listed.signature
-            where not exists (select from pg_catalog.pg_proc as kept where kept.oid = had.routine)
+            where not exists (
+                select from pg_catalog.pg_proc as kept
+                where kept.oid = had.routine and kept.proname = had.name
+            )
         loop
             execute v_grant;
         end loop;

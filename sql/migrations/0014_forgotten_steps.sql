@@ -1,4 +1,4 @@
--- Keeps what retries and rewinds forget, and gives the listing more filters.
+-- Keeps what retries and rewinds forget.
 
 create table dbos.forgotten_records (
     workflow_uuid text not null references dbos.workflow_status on update cascade on delete cascade,
@@ -22,19 +22,3 @@ create table dbos.forgotten_records (
 );
 comment on table dbos.forgotten_records is
 'What each retry and rewind took from a workflow. It is for people: no replay reads it.';
-
-do $$
-declare
-    v_old constant regprocedure := to_regprocedure(
-        'dbos.list_workflows(text, text, text, timestamptz, timestamptz, text, text, jsonb, '
-        'text, text, text, timestamptz, text, boolean, integer, boolean)'
-    );
-begin
-    if v_old is not null then
-        execute format('drop function %s', v_old);
-    end if;
-exception when dependent_objects_still_exist then
-    -- A user's view calls it, and goes on doing so.
-    execute format('alter function %s rename to _list_workflows_for_older_views', v_old);
-end;
-$$;

@@ -17,12 +17,3 @@ create table dbos.declared_schedules (
 comment on table dbos.declared_schedules is 'The schedules that launches store, and with what.';
 comment on column dbos.declared_schedules.version is
 'The version that stores it while it is the latest. Null if any launch does.';
-
--- Each gains a parameter.
-drop function if exists dbos.register_queue(
-    text, integer, integer, integer, interval, integer, integer, integer, interval, interval,
-    text, text, text
-);
-drop function if exists dbos.create_schedule(
-    text, text, text, text, text, text, json, boolean, text, text, text, boolean, text
-);
