@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from dbos_pg.cli.output import is_dry_run, say, saying_warnings
+from dbos_pg.cli.output import is_dry_run, say
 
 DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")
@@ -21,8 +21,7 @@ def with_dry_run(command: Callable[..., None]) -> Callable[..., None]:
     def run(*, dry_run: bool, **options: Any) -> None:
         token = is_dry_run.set(dry_run)
         try:
-            with saying_warnings():
-                command(**options)
+            command(**options)
         finally:
             is_dry_run.reset(token)
             if dry_run:

@@ -1,6 +1,8 @@
 """The options that select workflows, which any command can be given, and the pages they select."""
 
 import functools
+import json
+import sys
 from collections.abc import Callable
 from datetime import datetime
 from inspect import Parameter, Signature, signature
@@ -8,8 +10,9 @@ from typing import Annotated, Any
 
 import typer
 
-from dbos_pg.cli.options import json_option, text_option, time_option
+from dbos_pg.cli.options import json_option, text_option
 from dbos_pg.cli.output import progress, say_as_is
+from dbos_pg.cli.parsing import parse_time, parse_unambiguous_time
 from dbos_pg.cli.printing import Row
 from dbos_pg.cli.session import Session, session
 from dbos_pg.core.default_queue import stored_name
@@ -43,11 +46,15 @@ def _texts(*names: str, help: str, metavar: str = "NAME") -> Any:
     return Annotated[list[str] | None, text_option(*names, metavar=metavar, help=help)]
 
 
-def _options(*, has_short_names: bool) -> dict[str, Any]:
+def _options(*, only_reads: bool) -> dict[str, Any]:
     """By parameter of dbos.list_workflows."""
 
     def names(short: str, long: str) -> list[str]:
-        return [short, long] if has_short_names else [long]
+        return [short, long] if only_reads else [long]
+
+    def times(name: str, help: str) -> Any:
+        parser = parse_time if only_reads else parse_unambiguous_time
+        return Annotated[Times, typer.Option(name, parser=parser, metavar="TIME", help=help)]
 
     statuses = "pending, enqueued, delayed, success, error, cancelled or parked."
     forked = typer.Option("--forked/--not-forked", help="With a fork, or with none yet.")
@@ -59,10 +66,8 @@ def _options(*, has_short_names: bool) -> dict[str, Any]:
             *names("--partition-key", "--in-partition"), metavar="KEY", help="In this partition."
         ),
         "version": _texts(*names("--version", "--of-version"), help="Of this version."),
-        "created_after": Annotated[
-            Times, time_option("--since", help="Created from, as '2h ago'.")
-        ],
-        "created_before": Annotated[Times, time_option("--until", help="Created before.")],
+        "created_after": times("--since", "Created from, as '2h ago'."),
+        "created_before": times("--until", "Created before."),
         "error": _texts("--error", metavar="TEXT", help="Failed, with this in its error."),
         "failed_step": _texts("--failed-step", help="Failed at this step."),
         "forked": Annotated[bool | None, forked],
@@ -82,24 +87,42 @@ def with_filters(command: Command) -> Command:
         command(filters=filters, **given)
 
     own = [each for each in signature(command).parameters.values() if each.name != "filters"]
-    return _extended(command, run, own, _options(has_short_names=True))
+    return _extended(command, run, own, _options(only_reads=True))
 
 
-def with_selection(command: Command) -> Command:
-    """Let a command that changes workflows take the options instead of its `ids`."""
+def with_selection(command: Command, *, refuses_families: bool = False) -> Command:
+    """Let a command that changes workflows take the options, or `-`, instead of its `ids`."""
 
     def run(filters: Filters, ids: list[str] | None, **given: Any) -> None:
         if bool(ids) == bool(filters):
             raise typer.BadParameter("give either ids, or filters such as --status")
-        command(ids=ids or _selected_ids(filters, given), **given)
+        if ids:
+            command(ids=_read(ids), **given)
+            return
+        _refuse_slips(filters, given)
+        with session(given["database_url"]) as database:
+            rows = select(database, filters | {"oldest_first": True})
+        if refuses_families:
+            _refuse_families(rows)
+        # Whatever was selected may be running by now, and a resume would start its step again.
+        if "only_stopped" in given:
+            given["only_stopped"] = True
+        say_as_is(f"The filters select {len(rows):,} workflow(s).")
+        command(ids=[row["workflow_id"] for row in rows], **given)
 
     ids, *rest = signature(command).parameters.values()
     own = [ids.replace(annotation=_OptionalIds, default=None), *rest]
-    return _extended(command, run, own, _options(has_short_names=False))
+    return _extended(command, run, own, _options(only_reads=False))
 
 
-def _selected_ids(filters: Filters, given: dict[str, Any]) -> list[str]:
-    # Among filters, one of these looks like another, and would move all that the rest select.
+def _read(ids: list[str]) -> list[str]:
+    if ids == ["-"]:
+        ids = [line.rstrip("\r\n") for line in sys.stdin if line.strip()]
+    return list(dict.fromkeys(ids))
+
+
+def _refuse_slips(filters: Filters, given: dict[str, Any]) -> None:
+    """Each of these would change more than was most likely meant."""
     for name, option in _DESTINATIONS.items():
         if given.get(name) is not None:
             raise typer.BadParameter(
@@ -107,12 +130,30 @@ def _selected_ids(filters: Filters, given: dict[str, Any]) -> list[str]:
                 "that filters select, pipe `workflow list --all --ids` into this command",
                 param_hint=f"--{name.replace('_', '-')}",
             )
-    if "" in filters.get("any_of", {}).get("id_prefix", ()):
-        raise typer.BadParameter("an empty one would select everything", param_hint="--id-prefix")
-    with session(given["database_url"]) as database:
-        rows = select(database, filters | {"oldest_first": True})
-    say_as_is(f"The filters select {len(rows):,} workflow(s).")
-    return [row["workflow_id"] for row in rows]
+    any_of = filters.get("any_of", {})
+    attributes = [json.loads(each) for each in any_of.get("attributes", ())]
+    for option, is_empty in [
+        ("--id-prefix", "" in any_of.get("id_prefix", ())),
+        ("--attributes", {} in attributes),
+    ]:
+        if is_empty:
+            raise typer.BadParameter("an empty one would select everything", param_hint=option)
+    if len({frozenset(each) for each in attributes if isinstance(each, dict)}) > 1:
+        raise typer.BadParameter(
+            "repeats select workflows with any of them. To need all, put the keys in one object",
+            param_hint="--attributes",
+        )
+
+
+def _refuse_families(rows: list[Row]) -> None:
+    """A child's error is often its parent's too, so one filter finds both."""
+    ids = {row["workflow_id"] for row in rows}
+    for row in rows:
+        if row["parent_id"] in ids:
+            raise typer.BadParameter(
+                f"the filters select both {row['parent_id']!r} and its child "
+                f"{row['workflow_id']!r}, whose work would be done twice. Add --name"
+            )
 
 
 def _extended(

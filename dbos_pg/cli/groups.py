@@ -38,7 +38,7 @@ workflow = _group(
     retry=with_selection(managing.retry),
     retry_now=with_selection(managing.retry_now),
     rewind=with_selection(managing.rewind),
-    fork=with_selection(managing.fork),
+    fork=with_selection(managing.fork, refuses_families=True),
     delete=with_selection(managing.delete),
 )
 queue = _group(

@@ -1,6 +1,5 @@
 """The `dbos-pg workflow` commands that change any number of workflows."""
 
-import sys
 from collections import Counter
 from collections.abc import Container
 from datetime import timedelta
@@ -80,7 +79,7 @@ def retry(
     """Run failed workflows again, from the step that failed."""
     to = {"queue_name": queue, "partition_key": partition_key, "version": version}
     if is_dry_run.get():
-        _explain_retry(_read(ids), as_json, database_url, force=force or None, **to)
+        _explain_retry(ids, as_json, database_url, force=force or None, **to)
     else:
         _apply("retry_workflows", "retried", ids, as_json, database_url, force=force or None, **to)
 
@@ -121,11 +120,11 @@ def fork(
     if new_id is None:
         _apply("fork_workflows", "forked", ids, as_json, database_url, **arguments)
         return
-    if len(given := _read(ids)) != 1:
+    if len(ids) != 1:
         raise typer.BadParameter("it takes exactly one workflow to fork", param_hint="--new-id")
     with session(database_url) as database:
-        database.call("fork_workflow", workflow_id=given[0], new_workflow_id=new_id, **arguments)
-    row = {"workflow_id": given[0], "outcome": "forked", "fork_id": new_id}
+        database.call("fork_workflow", workflow_id=ids[0], new_workflow_id=new_id, **arguments)
+    row = {"workflow_id": ids[0], "outcome": "forked", "fork_id": new_id}
     print_outcomes([row], "forked", as_json, database.unchanged)
 
 
@@ -160,18 +159,17 @@ def _apply(
     function: str, wanted: str, ids: list[str], as_json: bool, url: str | None, **arguments: object
 ) -> None:
     """Exits with 1 unless each workflow that was named had the `wanted` outcome."""
-    given = _read(ids)
     done: dict[str, Row] = {}
     with session(url) as database:
         try:
-            _in_batches(database, function, given, done, **arguments)
+            _in_batches(database, function, ids, done, **arguments)
         finally:
             # Earlier batches have committed, whatever stopped this one.
-            if done or not given:
+            if done or not ids:
                 print_outcomes(list(done.values()), wanted, as_json, database.unchanged)
     if any(row["outcome"] == "would_repeat" for row in done.values()):
         say("Other tasks' steps would run again: --dry-run lists them, and --force goes ahead.")
-    if any(done[each]["outcome"] != wanted for each in given):
+    if any(done[each]["outcome"] != wanted for each in ids):
         raise typer.Exit(1)
 
 
@@ -204,9 +202,3 @@ def _explain_retry(ids: list[str], as_json: bool, url: str | None, **arguments: 
         say(f"error: {refusal}")
     if done:
         _say_counts([_as_shown(row, "retried", ()) for row in done.values()])
-
-
-def _read(ids: list[str]) -> list[str]:
-    if ids == ["-"]:
-        ids = [line.rstrip("\r\n") for line in sys.stdin if line.strip()]
-    return list(dict.fromkeys(ids))

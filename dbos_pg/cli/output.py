@@ -1,6 +1,5 @@
 """What the commands tell a person. It goes to standard error, leaving standard output for data."""
 
-import logging
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -61,22 +60,6 @@ def progress(label: str, total: int | None = None) -> Iterator[Callable[[int], N
             yield lambda done: status.update(Text(describe(done)))
     else:
         yield log
-
-
-class _Saying(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        say(f"{record.levelname.lower()}: {record.getMessage()}")
-
-
-@contextmanager
-def saying_warnings() -> Iterator[None]:
-    """The engine's warnings reach the library's logger."""
-    logger, handler = logging.getLogger("dbos_pg"), _Saying(logging.WARNING)
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
 
 
 @contextmanager

@@ -30,6 +30,8 @@ _WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday",
 _DAY = r"(?P<day>(?:last )?[a-z]+|\d{4}-\d\d-\d\d)"
 _CLOCK = r"(?P<clock>noon|midnight|\d\d?(?::\d\d){0,2} ?[ap]m|\d\d?(?::\d\d){1,2})"
 _DAY_AND_CLOCK = (_CLOCK, _DAY, f"{_DAY},? (?:at )?{_CLOCK}", f"{_CLOCK},? (?:on )?{_DAY}")
+# Elsewhere it means months, unless it follows hours.
+_CAPITAL_M = re.compile(r"^[^hH]*(?<![A-Za-z])M(?![A-Za-z])")
 _NO_LIMIT = ("none", "off", "unlimited")
 
 
@@ -83,6 +85,13 @@ def parse_rate(option: str, text: str | None) -> tuple[object, object]:
     if found is None or period is None:
         raise BadParameter(f"{text!r} is not a rate, such as 100/min or 5/30s", param_hint=option)
     return int(found[1]), period
+
+
+def parse_unambiguous_time(text: str) -> datetime:
+    """For a command that would have done its harm before a warning was read."""
+    if _CAPITAL_M.search(text):
+        raise BadParameter(f"M in {text!r} could be minutes or months. Write min, or days as 30d")
+    return parse_time(text)
 
 
 def parse_json(text: str) -> str:
@@ -152,8 +161,7 @@ def _clock(word: str) -> time:
 
 
 def _warn_of_capital_m(text: str) -> None:
-    """Elsewhere it means months, unless it follows hours."""
-    if re.search(r"^[^hH]*(?<![A-Za-z])M(?![A-Za-z])", text):
+    if _CAPITAL_M.search(text):
         say(f"warning: M in {text!r} is read as minutes, not months. Write min, or days as in 30d.")
 
 

@@ -4,7 +4,6 @@ from datetime import timedelta
 from typing import Annotated
 
 import typer
-from psycopg.errors import Diagnostic
 
 from dbos_pg.cli.options import (
     Application,
@@ -23,10 +22,6 @@ from dbos_pg.cli.output import is_dry_run, say
 from dbos_pg.cli.parsing import parse_json
 from dbos_pg.cli.printing import Row, print_json, print_lines
 from dbos_pg.cli.session import session
-from dbos_pg.db.connection import log_notice
-
-# The engine's codes for an id or key that was used before, and for a destination that has ended.
-_NO_EFFECT = ("01DB1", "01DB2")
 
 
 def enqueue(
@@ -115,7 +110,7 @@ def send(
 
 
 def print_new_id(workflow_id: str, as_json: bool, **more: object) -> None:
-    if is_dry_run.get():
+    if is_dry_run.get() and more.get("is_new", True):
         # No id goes where a script would take it for that of a workflow.
         say(f"Enqueued workflow {workflow_id}.")
         if as_json:
@@ -127,19 +122,7 @@ def print_new_id(workflow_id: str, as_json: bool, **more: object) -> None:
 
 
 def _produce(database_url: str | None, function: str, /, **arguments: object) -> tuple[Row, bool]:
-    """Also gives whether it took effect. Only notices can tell a role that may read nothing."""
-    codes: list[str | None] = []
-
-    def hear(notice: Diagnostic) -> None:
-        codes.append(notice.sqlstate)
-        if notice.sqlstate in _NO_EFFECT:
-            say(f"{str(notice.severity_nonlocalized).lower()}: {notice.message_primary}")
-        else:
-            log_notice(notice)
-
-    with session(database_url) as database, database.connection.transaction():
-        database.connection.remove_notice_handler(log_notice)
-        database.connection.add_notice_handler(hear)
-        database.connection.execute("set local client_min_messages = notice")
+    """Also gives whether it took effect."""
+    with session(database_url) as database:
         [row] = database.call(function, **arguments)
-    return row, not any(code in _NO_EFFECT for code in codes)
+    return row, database.took_effect

@@ -6,12 +6,15 @@ from contextlib import contextmanager
 import psycopg
 
 from dbos_pg.api.rows import readable_cursor
-from dbos_pg.cli.output import is_dry_run
+from dbos_pg.cli.output import is_dry_run, say
 from dbos_pg.cli.printing import Row
 from dbos_pg.db.calls import UNCHANGED, Call
-from dbos_pg.db.connection import Connection, connect
+from dbos_pg.db.connection import Connection, connect, log_notice
 from dbos_pg.db.database import explained
 from dbos_pg.errors import DBOSError, InvalidArgument, SchemaError, WorkflowNotFound
+
+# The engine's codes for an id or key that was used before, and for a destination that has ended.
+_NO_EFFECT = ("01DB1", "01DB2")
 
 
 class Session:
@@ -19,11 +22,15 @@ class Session:
         self.connection = connection
         # The workflows of which the engine has warned that a call left them as they were.
         self.unchanged: set[str] = set()
-        connection.add_notice_handler(self._note)
+        # Only notices can tell a role that may read nothing that its enqueue or send did nothing.
+        self.took_effect = True
+        connection.remove_notice_handler(log_notice)
+        connection.add_notice_handler(self._hear)
 
     def query(self, statement: str, *parameters: object) -> list[Row]:
         # An explicit transaction is `read committed`, whatever the database's default.
         with self.connection.transaction(force_rollback=is_dry_run.get()):
+            self.connection.execute("set local client_min_messages = notice")
             return readable_cursor(self.connection).execute(statement, parameters).fetchall()
 
     def call(self, function: str, /, **arguments: object) -> list[Row]:
@@ -35,9 +42,14 @@ class Session:
             return row
         raise WorkflowNotFound(f"workflow_id {workflow_id!r} does not exist")
 
-    def _note(self, notice: psycopg.errors.Diagnostic) -> None:
+    def _hear(self, notice: psycopg.errors.Diagnostic) -> None:
+        severity = str(notice.severity_nonlocalized).lower()
+        if severity == "warning" or notice.sqlstate in _NO_EFFECT:
+            say(f"{severity}: {notice.message_primary}")
         if notice.sqlstate == UNCHANGED:
             self.unchanged.add(str(notice.message_detail))
+        elif notice.sqlstate in _NO_EFFECT:
+            self.took_effect = False
 
 
 @contextmanager

@@ -27,7 +27,7 @@ OUTCOMES = {
     BACKING_OFF: "A step is still backing off. To try it at once: dbos-pg workflow retry-now.",
     PAST_THE_END: "Forked from past the last step, so this copy runs no recorded step again.",
     FORGOT_LATER_STEPS: "Retried. What ran after the failure is forgotten, but not reversed.",
-    ALREADY_FORKED: "Retried, though it has a fork, so its work may be done twice.",
+    ALREADY_FORKED: "Started, though a fork existed already, so the work may be done twice.",
 }
 
 

@@ -24,7 +24,8 @@ TIMEOUT_SECONDS = 15
 NEVER = datetime.max.replace(tzinfo=UTC)
 _SETTINGS = (
     f"set local statement_timeout = '{TIMEOUT_SECONDS}s'; set local jit = off; "
-    "set local timezone = 'UTC'; set local datestyle = 'ISO'; set local intervalstyle = 'postgres'"
+    "set local timezone = 'UTC'; set local datestyle = 'ISO'; "
+    "set local intervalstyle = 'postgres'; set local client_min_messages = warning"
 )
 
 

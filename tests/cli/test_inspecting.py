@@ -5,15 +5,17 @@ from typer import BadParameter
 
 from dbos_pg.cli.parsing import parse_time
 from tests.inspect.scenes import stage
-from tests.sql.engine import stored
+from tests.management.test_sql_management import start_child
+from tests.sql.engine import Worker, contents, enqueue, stored
 from tests.support.clock import set_clock_offset
+from tests.ui.helpers import open_dashboard
 
 
 def test_steps_shows_waits_back_offs_and_what_was_forgotten(run, db):
     stage(db)
     waiting = run("workflow steps waiting").out
     assert "DBOS.sleep" not in waiting
-    assert "waits up to 1d for a message on topic '<approval>', until 2" in waiting
+    assert "waits up to 1 day for a message on topic '<approval>', until 2" in waiting
     assert [row["name"] for row in run("workflow steps waiting --json").json] == ["DBOS.sleep"]
     assert "failed 3 times; next attempt in " in run("workflow steps flaky").out
 
@@ -74,3 +76,42 @@ def test_a_day_with_a_time():
     for text in ["yesterday 9", "yesterday 25:00", "13pm", "last week"]:
         with pytest.raises(BadParameter):
             parse_time(text)
+
+
+def test_filters_change_no_more_than_was_meant(run, db):
+    stage(db)
+    start_child(db, Worker(db, "other").take("parent"), 0)
+    before = contents(db)
+
+    for line, cause in [
+        ("delete --until 1M", "minutes"),
+        ("delete --attributes {}", "empty"),
+        ("""delete --attributes '{"id":"flaky"}' --attributes '{"vip":true}'""", "one object"),
+        ("fork --id-prefix parent", "child"),
+    ]:
+        ran = run(f"workflow {line}")
+        assert (ran.status, cause in ran.err, contents(db)) == (2, True, before), line
+
+    run("workflow cancel waiting")
+    done = run("workflow resume --in-partition flaky --in-partition waiting --json").json
+    assert {row["workflow_id"]: row["outcome"] for row in done} == {
+        "flaky": "not_stopped",
+        "waiting": "resumed",
+    }
+
+    enqueue(db, "-")
+    assert run("workflow cancel --id-prefix -", stdin="flaky").status == 0
+    assert [stored(db, each).status for each in ("-", "flaky")] == ["CANCELLED", "PENDING"]
+
+
+def test_what_has_no_effect_is_told_whatever_the_database_lets_through(run, db, database_url):
+    stage(db)
+    db.execute(f"alter database {db.info.dbname} set client_min_messages = error")
+
+    ran = run("workflow resume waiting")
+    assert (ran.out.split()[-1], ran.err.count("warning: ")) == ("unchanged", 1)
+    assert "not reversed" in open_dashboard(database_url).post("/retry?id=refunded").text
+
+    ran = run("workflow enqueue job --queue jobs --id waiting --dry-run --json")
+    assert ran.json == {"workflow_id": "waiting", "is_new": False}
+    assert "Would have enqueued" not in ran.err

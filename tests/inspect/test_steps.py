@@ -26,11 +26,11 @@ def test_a_recv_is_one_call_from_its_wait_to_its_timeout(db, worker):
     run = take(worker)
     limit = act(db, run, "recv", "recv", topic="paid", timeout_ms=DAY)
     assert states(db) == [
-        (1, "DBOS.sleep", "waiting", "a sleep or the time limit of a wait at step 0: 1d")
+        (1, "DBOS.sleep", "waiting", "a sleep or the time limit of a wait at step 0: 1 day")
     ]
     suspend(db, run, kind="message", id=ID, key="paid", wake_at=limit["wake_at"])
     assert states(db) == [
-        (0, "DBOS.recv", "waiting", "waits up to 1d for a message on topic 'paid'")
+        (0, "DBOS.recv", "waiting", "waits up to 1 day for a message on topic 'paid'")
     ]
     [waiting], [timer] = call(db, "explain_steps", ID), call(db, "list_workflow_steps", ID)
     assert (waiting.completed_at, waiting.due_at) == (None, timer.completed_at)
@@ -42,11 +42,11 @@ def test_a_recv_is_one_call_from_its_wait_to_its_timeout(db, worker):
     sleep = act(db, run, "sleep", "sleep", 2, duration_ms=5_400_000)
     suspend(db, run, step_id=2, kind="sleep", wake_at=sleep["wake_at"])
     assert states(db) == [
-        (0, "DBOS.recv", "timed_out", "timed out after 1d"),
-        (2, "DBOS.sleep", "sleeping", "sleeps for 1h30m"),
+        (0, "DBOS.recv", "timed_out", "timed out after 1 day"),
+        (2, "DBOS.sleep", "sleeping", "sleeps for 1 hour 30 minutes"),
     ]
     call(db, "cancel_workflow", ID)
-    assert states(db)[1] == (2, "DBOS.sleep", "stopped", "was to sleep for 1h30m")
+    assert states(db)[1] == (2, "DBOS.sleep", "stopped", "was to sleep for 1 hour 30 minutes")
 
 
 def test_a_sleep_after_a_result_is_no_time_limit(db, worker):

@@ -154,7 +154,7 @@ def test_shows_waits_back_offs_forks_and_what_a_retry_forgets(dashboard, db):
         return dashboard.get("/workflow", params={"id": workflow_id}).text
 
     stage(db)
-    assert "waits up to 1d for a message on topic &#39;&lt;approval&gt;" in page("waiting")
+    assert "waits up to 1 day for a message on topic &#39;&lt;approval&gt;" in page("waiting")
     assert "DBOS.sleep" not in page("waiting")
     assert "the time limit of step 0" in dashboard.get("/step?id=waiting&step=1").text
     assert "failed 3 times; next attempt in" in page("flaky")

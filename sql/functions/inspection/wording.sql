@@ -8,25 +8,22 @@ language sql stable as $$
     );
 $$;
 
--- The time between two instants in its two largest units, as in 1h30m. Null if it never ends.
+-- The time between two instants, rounded to its two largest units. Null if it never ends.
 create or replace function dbos._say_span(p_from bigint, p_to bigint)
 returns text
-language plpgsql immutable strict as $$
-declare
-    v_ms constant numeric := greatest(p_to::numeric - p_from, 0);
-    v_seconds constant numeric := round(v_ms / 1000);
-begin
-    return case
-        when p_to = dbos._never() then null
-        when v_ms < 1000 then v_ms || 'ms'
-        when v_seconds < 60 then trim_scale(round(v_ms / 1000, 1)) || 's'
-        when v_seconds < 3600
-            then concat(div(v_seconds, 60), 'm', nullif(v_seconds % 60, 0) || 's')
-        when v_seconds < 86400
-            then concat(div(v_seconds, 3600), 'h', nullif(div(v_seconds % 3600, 60), 0) || 'm')
-        else concat(div(v_seconds, 86400), 'd', nullif(div(v_seconds % 86400, 3600), 0) || 'h')
-    end;
-end;
+language sql immutable strict as $$
+    select dbos._in_words((round(span.ms / rounding.unit) * rounding.unit)::bigint)
+    from (select greatest(p_to::numeric - p_from, 0)) as span (ms)
+    cross join lateral (
+        select case
+            when span.ms < 1000 then 1
+            when span.ms < 60000 then 100
+            when span.ms < 3600000 then 1000
+            when span.ms < 86400000 then 60000
+            else 3600000
+        end
+    ) as rounding (unit)
+    where p_to <> dbos._never();
 $$;
 
 create or replace function dbos._say_topic(p_topic text)
@@ -62,13 +59,20 @@ end;
 $$;
 
 -- The first ten items, and how many more there are. Null if there are none.
-create or replace function dbos._say_list(p_items text[])
+create or replace function dbos._say_list(p_items text[], p_separator text default '; ')
 returns text
 language sql immutable as $$
-    select nullif(array_to_string(p_items[:10], '; '), '') || case
-        when cardinality(p_items) > 10 then '; and ' || (cardinality(p_items) - 10)::text || ' more'
+    select nullif(array_to_string(p_items[:10], p_separator), '') || case
+        when cardinality(p_items) > 10
+            then p_separator || 'and ' || (cardinality(p_items) - 10)::text || ' more'
         else ''
     end;
+$$;
+
+create or replace function dbos._say_ids(p_ids text[])
+returns text
+language sql immutable as $$
+    select dbos._say_list(array(select quote_literal(unnest(p_ids))), ', ');
 $$;
 
 create or replace function dbos._call_hint(p_function text, p_id text, p_more text default '')
