@@ -205,3 +205,82 @@ def test_a_fork_that_is_not_what_was_asked_for_says_so(db, worker, warnings):
     assert "Steps count from 0" in warnings()
     call(db, "rewind_workflow", "w", 9)
     assert "past the end" in warnings()
+
+
+@pytest.mark.parametrize("end", ["ERROR", "SUCCESS", "CANCELLED"])
+def test_a_parent_that_acted_on_one_cancellation_gets_no_other_child_back(db, worker, end):
+    parent = worker.take("p")
+    for step_id in range(2):
+        start_child(db, parent, step_id)
+    call(db, "cancel_workflows", ["p-0", "p-1"])
+    error = await_child(db, parent, 2, "p-0")
+    worker.checkpoint(parent, 3, output='"refunded"')
+    if end == "ERROR":
+        fail_of(worker, parent, 2, error)
+    elif end == "SUCCESS":
+        worker.finish(parent, output='"refunded"')
+    call(db, "cancel_workflow", "p")
+
+    assert ids(call(db, "resume_workflows", ["p"], children=True)) == ["p"]
+
+
+def test_a_resume_passes_through_a_finished_child_that_was_named_too(db, worker):
+    start_child(db, worker.take("p"), 0)
+    [child] = worker.claim()
+    start_child(db, child, 0)
+    worker.finish(child, output="1")
+    call(db, "cancel_workflow", "p", children=True)
+
+    done = call(db, "resume_workflows", ["p", "p-0"], only_stopped=True, children=True)
+
+    assert done == [("p", "resumed"), ("p-0", "already_finished"), ("p-0-0", "resumed")]
+
+
+def test_a_resume_leaves_a_child_that_a_fork_has_replaced(db, worker, warnings):
+    start_child(db, worker.take("p"), 0)
+    call(db, "cancel_workflow", "p", children=True)
+    call(db, "fork_workflow", "p-0", 0, "copy")
+
+    assert ids(call(db, "resume_workflows", ["p"], children=True)) == ["p"]
+    assert "('p-0'), which have been forked" in warnings()
+
+
+@pytest.mark.parametrize("verb", ["resume", "rewind", "fork", "retry"])
+def test_each_way_to_run_a_forked_workflow_again_warns(db, worker, warnings, verb):
+    parent = worker.take("p")
+    start_child(db, parent, 0)
+    [child] = worker.claim()
+    if verb == "retry":
+        worker.finish(child, error=ERROR)
+        fail_of(worker, parent, 1, await_child(db, parent, 1, "p-0"))
+    call(db, "cancel_workflow", "p-0")
+    call(db, "fork_workflow", "p-0", 0, "copy")
+    assert warnings() == ""
+
+    call(db, f"{verb}_workflow", "p" if verb == "retry" else "p-0")
+
+    assert "01DC9 workflow 'p-0' has already been forked, as 'copy' (ENQUEUED), so" in warnings()
+
+
+@pytest.mark.parametrize("end", ["ERROR", "CANCELLED"])
+def test_no_hint_runs_a_child_again_that_was_refunded_or_replaced(db, worker, end):
+    parent = worker.take("p")
+    start_child(db, parent, 0)
+    if end == "ERROR":
+        worker.finish(*worker.claim(), error=ERROR)
+    call(db, "cancel_workflow", "p-0")
+    error = await_child(db, parent, 1, "p-0")
+
+    with db.transaction(force_rollback=True):
+        worker.checkpoint(parent, 2, output='"refunded"')
+        [why] = call(db, "explain_workflow", "p-0")
+        assert "Its parent, 'p', saw that and then ran step 2" in why.detail
+        assert why.hint == "select * from dbos.explain_steps('p');"
+
+    fail_of(worker, parent, 1, error)
+    [why] = call(db, "explain_workflow", "p-0")
+    assert why.hint.startswith(("select dbos.retry_workflow(", "select dbos.resume_workflow("))
+    if end == "ERROR":
+        call(db, "fork_workflow", "p-0", 0, "copy")
+        [why] = call(db, "explain_workflow", "p")
+        assert rows(db, why.hint) == [("copy", "ENQUEUED")]

@@ -17,6 +17,28 @@ begin
 end;
 $$;
 
+-- The steps with effects that a parent made once it had recorded this child's error, or null.
+create or replace function dbos._say_parents_answer(p_row dbos.workflow_status)
+returns text
+language plpgsql stable as $$
+declare
+    v_parent_id constant text := p_row.parent_workflow_id;
+begin
+    return dbos._say_list(array(
+        select dbos._say_step(
+            v_parent_id, v_parent_id, step.function_id, step.function_name, step.task
+        )
+        from dbos.operation_outputs as step
+        where step.workflow_uuid = v_parent_id and dbos._has_effect(step) and step.function_id > (
+            select min(seen.function_id) from dbos.operation_outputs as seen
+            where seen.workflow_uuid = v_parent_id and seen.error is not null
+                and seen.child_workflow_id = p_row.workflow_uuid
+        )
+        order by step.function_id
+    ));
+end;
+$$;
+
 -- Null for a workflow that was never forked.
 create or replace function dbos._say_forks(p_row dbos.workflow_status)
 returns text
@@ -98,7 +120,8 @@ returns table (reason text, detail text, hint text)
 language plpgsql stable as $$
 declare
     v_id constant text := p_row.workflow_uuid;
-    v_forks constant text := dbos._say_forks(p_row);
+    v_answer text;
+    v_forked dbos.workflow_status := p_row;
 begin
     case p_row.status
         when 'SUCCESS' then
@@ -121,13 +144,34 @@ begin
         else return;
     end case;
 
-    if v_forks is not null and hint is not null then
+    if p_row.status in ('ERROR', 'CANCELLED') then
+        v_answer := dbos._say_parents_answer(p_row);
+    end if;
+    if v_answer is not null then
         detail := detail || format(
-            ' But it has already been forked, as %s, so running it again may do its work twice.',
-            v_forks
+            ' Its parent, %L, saw that and then ran %s. If that made up for it, as a refund does, '
+            'do not run it again.', p_row.parent_workflow_id, v_answer
+        );
+        hint := format('select * from dbos.explain_steps(%L);', p_row.parent_workflow_id);
+    end if;
+
+    if p_row.status = 'ERROR' then
+        select retried.* into v_forked from dbos._retried_with(v_id) as retried
+        where retried.was_forked_from
+        limit 1;
+    end if;
+    if v_forked.was_forked_from and hint is not null then
+        detail := detail || format(
+            ' But %s has already been forked, as %s, so running it again may do its work twice.',
+            case v_forked.workflow_uuid
+                when v_id then 'it'
+                else format('%L, which a retry takes along,', v_forked.workflow_uuid)
+            end,
+            dbos._say_forks(v_forked)
         );
         hint := format(
-            'select workflow_id, status from dbos.list_workflows(forked_from => %L);', v_id
+            'select workflow_id, status from dbos.list_workflows(forked_from => %L);',
+            v_forked.workflow_uuid
         );
     end if;
     return next;

@@ -130,6 +130,12 @@ declare
     ));
 begin
     perform dbos._check_start_step(v_source, v_below);
+    -- One that stopped short is forked to finish its work, which one fork does.
+    if v_source.status <> 'SUCCESS' and not dbos._is_active(v_source.status) and not exists (
+        select from dbos.workflow_status as workflow where workflow.workflow_uuid = v_id
+    ) then
+        perform dbos._warn_if_forked(v_source, 'another fork');
+    end if;
     v_source.application_version := null;
     v_source := dbos._placed(v_source, queue_name, partition_key, version);
 

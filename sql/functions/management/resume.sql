@@ -67,7 +67,9 @@ language plpgsql as $$
 declare
     v_id constant text := p_row.workflow_uuid;
 begin
-    if p_row.status = 'PENDING' and p_row.owner_xid is not null then
+    if not dbos._is_active(p_row.status) then
+        perform dbos._warn_if_forked(p_row, 'a resume');
+    elsif p_row.status = 'PENDING' and p_row.owner_xid is not null then
         perform dbos._warn_or_refuse(v_id, '01DC2', '22023', format(
             'workflow %L is running, so a resume starts any step that is under way a second time. '
             'The option "only_stopped" takes only a cancelled or parked workflow',

@@ -1,12 +1,21 @@
 -- Which cancelled children a resume takes along, and what it says of the rest.
 
+create or replace function dbos._met_cancellation(p_step dbos.operation_outputs)
+returns boolean
+language sql stable as $$
+    select p_step.child_workflow_id is not null and p_step.error is not null
+        and dbos._to_jsonb(p_step.error) ->> 'name' = 'AwaitedWorkflowCancelled';
+$$;
+
 -- The workflows that a parent has started. `seen_at` is the step at which it recorded one's
--- outcome, or else may have cancelled it: a cancel's record does not name its subject.
+-- outcome, or else last made or met a cancellation since that one ended. A cancel's record does not
+-- name its subject, and a parent that gives up on one child may have given up on the rest.
 create or replace function dbos._started_by(p_id text)
 returns table (child dbos.workflow_status, seen_at integer)
 language plpgsql stable as $$
 declare
     v_last_cancel record;
+    v_last_met record;
 begin
     select step.function_id, step.completed_at_epoch_ms into v_last_cancel
     from dbos.operation_outputs as step
@@ -15,10 +24,17 @@ begin
     order by step.function_id desc
     limit 1;
 
+    select step.function_id, step.completed_at_epoch_ms into v_last_met
+    from dbos.operation_outputs as step
+    where step.workflow_uuid = p_id and dbos._met_cancellation(step)
+    order by step.completed_at_epoch_ms desc nulls last
+    limit 1;
+
     return query
     select workflow, coalesce(started.awaited_at, case
         when workflow.completed_at <= v_last_cancel.completed_at_epoch_ms
             then v_last_cancel.function_id
+        when workflow.completed_at <= v_last_met.completed_at_epoch_ms then v_last_met.function_id
     end)
     from (
         select
@@ -48,7 +64,7 @@ begin
         inner join dbos.operation_outputs as step on forgotten.step_id = step.function_id
         inner join dbos.workflow_status as child on forgotten.child_id = child.workflow_uuid
         where step.workflow_uuid = p_row.workflow_uuid and forgotten.reason = 'failed'
-            and dbos._to_jsonb(step.error) ->> 'name' = 'AwaitedWorkflowCancelled'
+            and dbos._met_cancellation(step)
             and child.parent_workflow_id is not distinct from p_row.workflow_uuid
     );
 end;
@@ -76,7 +92,8 @@ end;
 $$;
 
 -- Resumes the cancelled descendants of locked workflows, a generation at a time, and gives their
--- ids. It passes through finished children, as a cancel does, but not one whose end was seen.
+-- ids. It passes through finished children, as a cancel does, but not one whose end was seen, or
+-- a cancelled one that a fork has replaced.
 create or replace function dbos._resume_descendants(p_ids text[], p_named text[])
 returns text[]
 language plpgsql as $$
@@ -94,10 +111,14 @@ begin
             cross join lateral dbos._started_by(parent.id) as started
             where (started.child).parent_workflow_id = parent.id
                 and (started.seen_at is null or (started.child).status = 'SUCCESS')
-                -- These have had their turn. A reused id can also make one its own descendant.
-                and (started.child).workflow_uuid <> all(p_named)
+                and ((started.child).status = 'CANCELLED' and (started.child).was_forked_from)
+                    is not true
+                -- A reused id can make one its own descendant.
+                and (started.child).workflow_uuid <> all(p_ids)
         loop
             v_next := v_next || v_child.workflow_uuid;
+            -- These have had their turn.
+            continue when v_child.workflow_uuid = any(p_named);
             if v_child.status = 'CANCELLED' or dbos._only_lost_children(v_child) then
                 v_resumed := v_resumed || v_child.workflow_uuid;
                 perform dbos._retry(dbos._placed(v_child, null, null, null));
@@ -116,16 +137,6 @@ begin
 end;
 $$;
 
-create or replace function dbos._say_ids(p_ids text[])
-returns text
-language sql immutable as $$
-    select concat(
-        string_agg(quote_literal(given.id), ', '),
-        ' and ' || nullif(greatest(cardinality(p_ids) - 5, 0), 0) || ' more'
-    )
-    from unnest(p_ids[:5]) as given (id);
-$$;
-
 -- For a workflow that has just been resumed.
 create or replace function dbos._warn_of_children_left(p_id text)
 returns void
@@ -135,13 +146,19 @@ declare
 begin
     for v_left in
         select
-            min(started.seen_at) as seen_at,
+            min(started.seen_at) as seen_at, (started.child).was_forked_from as is_forked,
             array_agg((started.child).workflow_uuid order by (started.child).arrival) as ids
         from dbos._started_by(p_id) as started
         where (started.child).status = 'CANCELLED'
-        group by started.seen_at is null
+        group by started.seen_at is null, is_forked
     loop
         perform dbos._warn_about(p_id, '01DC3', case
+            when v_left.is_forked then format(
+                'workflow %L goes on without its cancelled children (%s), which have been forked. '
+                'It gets AwaitedWorkflowCancelled if it awaits one. A resume by id would take '
+                'them, and may do their work twice',
+                p_id, dbos._say_ids(v_left.ids)
+            )
             when v_left.seen_at is null then format(
                 'workflow %L goes on without its cancelled children (%s), and gets '
                 'AwaitedWorkflowCancelled if it awaits one. Resume them, by id or with the '

@@ -94,14 +94,8 @@ returns void
 language plpgsql as $$
 declare
     v_later constant text := dbos._say_steps_after_failure(p_row.workflow_uuid);
-    v_forks constant text := dbos._say_forks(p_row);
 begin
-    if v_forks is not null then
-        perform dbos._warn_about(p_row.workflow_uuid, '01DC9', format(
-            'workflow %L has already been forked, as %s, so a retry may do its work twice',
-            p_row.workflow_uuid, v_forks
-        ));
-    end if;
+    perform dbos._warn_if_forked(p_row, 'a retry');
     if v_later is not null then
         perform dbos._warn_about(p_row.workflow_uuid, '01DC8', format(
             'a retry of workflow %L forgets, and does not reverse, what ran after its failure: %s. '
@@ -152,6 +146,7 @@ begin
 
     -- Last, so that a child which was named too has gone where the caller said.
     for v_row in select * from dbos._retriable(v_children) loop
+        perform dbos._warn_if_forked(v_row, 'the retry of its parent');
         perform dbos._retry(dbos._placed(v_row, null, null, version));
     end loop;
 end;

@@ -147,7 +147,7 @@ begin
             else 'rewound'
         end;
         if outcome = 'rewound' then
-            perform dbos._check_start_step(v_row, v_from);
+            perform dbos._check_start_step(v_row, v_from), dbos._warn_if_forked(v_row, 'a rewind');
             perform dbos._rewind(workflow_id, v_from);
             perform dbos._requeue(dbos._placed(v_row, queue_name, partition_key, version));
         end if;
