@@ -211,6 +211,10 @@ def test_management(app, open_page):
     def flaky():
         return dbos.run_step("charge", charge)
 
+    @app.workflow
+    def approval():
+        return dbos.recv(timeout=None, type=int)
+
     page = open_page("management.md")
     app.launch()
     handle = flaky.options(workflow_id="order-17", attributes={"tenant": "acme"}).start()
@@ -223,6 +227,15 @@ def test_management(app, open_page):
     assert re.search(r"charge .* failed .* retried\n", page.run("explain_retry"), re.S)
     assert "charge" in page.run("forgotten_steps")
     assert handle.result(30) == "done"
+    assert "already_finished" in page.run("only_stopped")
+
+    handle = approval.options(workflow_id="order-18").start()
+    app.send("order-18", "seven", idempotency_key="approval-1")
+    app.send("order-18", 7)
+    with pytest.raises(dbos.SerializationError):
+        handle.result(30)
+    assert re.search(r"rejected .* discarded\n.* retried\n", page.run("discard_message"), re.S)
+    assert handle.result(30) == 7
 
 
 def test_deploys(make_app, open_page):
