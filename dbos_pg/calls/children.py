@@ -7,7 +7,7 @@ from typing import Any
 
 from dbos_pg.calls.builtin import Act, Received, record_error
 from dbos_pg.calls.records import load_value, raise_if_failed
-from dbos_pg.calls.subjects import require_same_workflow
+from dbos_pg.calls.subjects import require_same_subject, require_same_workflow
 from dbos_pg.core.arguments import Duration
 from dbos_pg.core.operations import Operation, done, mapped
 from dbos_pg.db.watcher import Condition
@@ -96,6 +96,8 @@ def join(run: Run, awaited: Sequence[tuple[str, Hint]]) -> Operation[list[tuple[
         return done([])
     call = run.number(_GET_RESULT, count=len(awaited))
     children = {call.step_id + n: child for n, (child, _) in enumerate(awaited)}
+    if call.recorded is None:
+        require_same_subject(run, call, [Condition("outcome", each) for each in children.values()])
     results = {
         call.step_id + n: Received(run, call, partial(load_value, run, hint=hint))
         for n, (_, hint) in enumerate(awaited)

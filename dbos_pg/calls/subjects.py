@@ -23,7 +23,9 @@ def require_same_subject(run: Run, call: DurableCall, conditions: Sequence[Condi
 
 
 def require_same_workflow(run: Run, recorded: Recorded, workflow_id: str) -> None:
-    if recorded.name == "DBOS.getResult" and recorded.child_id not in (None, workflow_id):
+    is_other = recorded.name == "DBOS.getResult" and recorded.child_id not in (None, workflow_id)
+    # A body may make the id from its own, which is another in a fork.
+    if is_other and not run.history.is_inherited(recorded):
         run.doubt(
             f"step {recorded.step_id} has the result of workflow {recorded.child_id!r}, "
             f"and now asks for that of {workflow_id!r}"

@@ -81,6 +81,17 @@ class Waited(NamedTuple):
         return _WAITING_CALLS.get(self.kind, ())
 
 
+class CutOff(NamedTuple):
+    """A step that has been given its idempotency key, and has no record."""
+
+    step_id: int
+    # More than one if it was renamed meanwhile.
+    names: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"step {self.step_id} ({self.names[0]!r}) was in flight with its idempotency key"
+
+
 class History:
     def __init__(self, given: dict[str, Any]) -> None:
         """Ignores keys and columns that a newer schema adds."""
@@ -91,6 +102,7 @@ class History:
         self.now: int = given.get("now") or self.began_at
         self.format: int = given.get("format") or 1
         self.has_lost_order = bool(given.get("has_lost_order"))
+        self.forked_at: int | None = given.get("forked_at")
         self.keys: list[dict[str, Any]] = given.get("keys") or []
         # True if an official client's fork has copied records, and left out what we keep with them.
         self.is_copied = False
@@ -111,11 +123,39 @@ class History:
         self.restarts = [each for each in self.marks if each.kind == "restart"]
         self.frontier = Frontier._make(map(frontier.get, Frontier._fields)) if frontier else None
         waits = (Waited._make(row[: len(Waited._fields)]) for row in given.get("waits") or ())
-        self.waits = {each.step_id: each for each in waits if each.names}
+        self.waits = {each.step_id: each for each in waits if self._holds_its_id(each)}
+        # By task and call number.
+        self.cut_off = self._find_cut_off()
+
+    def _holds_its_id(self, waited: Waited) -> bool:
+        """A cancelled call is left out of the next frontier, and another task may take its id."""
+        calls = self.frontier.calls if self.frontier else ()
+        is_outstanding = self.format == 1 or any(call[0] == waited.step_id for call in calls)
+        return is_outstanding and bool(waited.names)
+
+    def _find_cut_off(self) -> dict[tuple[str | None, int], CutOff]:
+        found: dict[tuple[str | None, int], CutOff] = {}
+        if not self.keys:
+            return found
+        # A fix may replace a step that is retried, and an official client's rewind leaves the keys
+        # of later steps.
+        first = self.restarts[-1].next_step_id if self.restarts else 0
+        last = max(self.records, default=-1) + 1
+        for note in self.keys:
+            step_id, place = note["step_id"], (note["task"], note["call_number"])
+            is_open = first <= step_id <= last and step_id not in self.records
+            if is_open and note["label"] and not note["is_forgotten"]:
+                names = found[place].names if place in found else ()
+                found[place] = CutOff(step_id, (*names, note["label"]))
+        return found
+
+    def is_inherited(self, recorded: Recorded) -> bool:
+        """True of a record that a fork has from its source."""
+        return self.forked_at is not None and (recorded.completed_at or 0) <= self.forked_at
 
     @property
     def is_empty(self) -> bool:
-        has_calls = self.records or self.failing or self.cancelled or self.waits
+        has_calls = self.records or self.failing or self.cancelled or self.waits or self.cut_off
         return not (has_calls or self.marks or self.frontier)
 
     @property

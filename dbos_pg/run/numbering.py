@@ -10,7 +10,7 @@ from types import MappingProxyType
 from typing import Any
 
 from dbos_pg.db.writes import Item
-from dbos_pg.run.history import SLEEP, History, Recorded
+from dbos_pg.run.history import SLEEP, CutOff, History, Recorded
 from dbos_pg.run.scheduler.tasks import Lane
 
 
@@ -64,17 +64,20 @@ class Numbering:
         self.main = Lane()
         self.next_step_id = 0
         self._known = history.failing | history.records
+        # No new call may start until the body has made these again.
+        self.uncalled = set(history.records)
         for step_id, name, kind, task, number in outstanding:
             call = Recorded(step_id, name, kind, task=task, call_number=number)
             self._known.setdefault(step_id, call)
-        # No new call may start until the body has made these again.
-        self.uncalled = self._known.keys() - history.failing.keys()
+            self.uncalled.add(step_id)
         # Workers of format 1 left no frontier, so a wait may be all that is known of its call.
         self._only_waited = history.waits.keys() - self._known if history.format == 1 else set()
         for step_id in self._only_waited:
             self._known[step_id] = Recorded(step_id, history.waits[step_id].names[0], "builtin")
         self._ids = {_identity(each): step_id for step_id, each in self._known.items()}
-        self.last_known_id = max((-1, *self._known, *history.cancelled))
+        self._cut_off = dict(history.cut_off)
+        cut_off_ids = (each.step_id for each in self._cut_off.values())
+        self.last_known_id = max((-1, *self._known, *history.cancelled, *cut_off_ids))
         # Records that hold no outcome for the body to hear.
         self.disregarded: set[int] = set()
 
@@ -92,6 +95,20 @@ class Numbering:
     def first_missed(self) -> Recorded | None:
         """The first call that an earlier run is known to have made, and that this one has not."""
         return self._known[min(self._known)] if self._known else None
+
+    def displaced_by(self, call: DurableCall) -> CutOff | None:
+        """Another step that was cut off where `call` now is, and so would get a new key."""
+        if not self._cut_off:
+            return None
+        was = self._cut_off.pop((call.lane.path, call.number), None)
+        return was if was and {call.name, *call.former_names}.isdisjoint(was.names) else None
+
+    def take_missed_cut_off(self) -> CutOff | None:
+        """Only the last call counts. An earlier one may have been cancelled, now sooner."""
+        for place, each in self._cut_off.items():
+            if each.step_id == self.last_known_id:
+                return self._cut_off.pop(place)
+        return None
 
     def take(
         self, lane: Lane, name: str, kind: str, count: int, has_timer: bool, former: Sequence[str]
@@ -113,6 +130,8 @@ class Numbering:
                 return step_id - offset
         # The tasks have run in another order than before if this passes over anything.
         step_id = self.next_step_id
+        if step_id in self._only_waited:
+            return step_id
         while not self._known.keys().isdisjoint(range(step_id, step_id + width)):
             step_id += 1
         return step_id
@@ -144,7 +163,9 @@ class Numbering:
         is_own = self._ids.pop((call.lane.path, call.number + offset), None) == step_id
         is_named = known.name == name or known.name in call.former_names
         if step_id in self._only_waited:
-            is_named = name in self._history.waits[step_id].names
+            # A wait does not say which task made it.
+            is_own, is_named = True, name in self._history.waits[step_id].names
+            self._ids.pop((None, step_id), None)
         if not is_own or not is_named or (known.kind or kind) != kind:
             raise Diverged(
                 f"step {step_id} was recorded as {known.name!r} ({known.kind or 'step'})"

@@ -136,10 +136,18 @@ class Replay:
         # A poll of something unrecorded looks the same when it ends, so this is not certain.
         if self.frontier is not None and self.frontier.timers > self._timers.count:
             run.doubt("it was waiting for a timer that the body no longer sets")
+        if self._needs_an_outcome() and (cut_off := self._numbering.take_missed_cut_off()):
+            run.doubt(f"{cut_off}, but the body no longer gets there")
         if run.host.only_replays:
             run.end(None)
             run.stop_body()
         self._timers.resume_at(self._resumes_at_ms)
+
+    def _needs_an_outcome(self) -> bool:
+        """True if only something that no earlier run has heard can take the body further."""
+        ways = Blocked.OUTSIDE, Blocked.LOCK
+        may_go_on = self._log.is_spinning or self._numbering.uncalled
+        return not may_go_on and not any(map(self._tasks.blocked, ways))
 
     def _note_progress(self) -> None:
         self._stuck_since, self._first_fresh_timer = None, self._timers.count_set

@@ -140,6 +140,8 @@ class Run(Ownership, ABC):
             call = self.numbering.take(lane, name, kind, count, has_timer, former_names)
         except Diverged as difference:
             self.park(str(difference), cause="diverged")
+        if (displaced := self.numbering.displaced_by(call)) is not None:
+            self.doubt(f"{displaced}, and is now {name!r}")
         if self.failures is not None:
             self.failures.note_call(call, sys.exception())
         self.last_call = call
@@ -276,6 +278,8 @@ class Run(Ownership, ABC):
             self.doubt(
                 f"step {missed.step_id} was recorded as {missed.name!r}, but the body {ending}"
             )
+        elif not self.has_ended and (cut_off := self.numbering.take_missed_cut_off()) is not None:
+            self.doubt(f"{cut_off}, but the body {ending}")
 
     def _lane_for_call(self, name: str) -> Lane:
         return self.numbering.main

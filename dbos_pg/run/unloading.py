@@ -77,5 +77,5 @@ class Unloading:
             "after_position": log.after_position,
             "clock_ms": timers.reading_ms() - lag_ms,
             "timers": timers.count,
-            "calls": [],
+            "calls": [wait.call.describe() for wait in self._run.suspension.waits() if wait.call],
         }

@@ -137,6 +137,7 @@ begin
             ),
             'waits', dbos._last_waits(p_id),
             'keys', dbos._contested_keys(p_id),
+            'forked_at', case when workflow.forked_from is not null then workflow.created_at end,
             'has_lost_order', workflow.forked_from is not null and dbos._has_lost_order(p_id)
         )
         from dbos.workflow_status as workflow

@@ -46,7 +46,7 @@ begin
         select json_agg(json_build_object(
             'task', nullif(issued.task, ''), 'call_number', issued.call_number,
             'label', issued.label, 'variant', issued.variant, 'fingerprint', issued.fingerprint,
-            'origin', issued.origin, 'is_forgotten', issued.is_forgotten
+            'origin', issued.origin, 'is_forgotten', issued.is_forgotten, 'step_id', issued.step_id
         ) order by issued.step_id, issued.variant, issued.label)
         from dbos.issued_keys as issued
         where issued.workflow_uuid = p_id and (v_are_contested or issued.label <> '' and (

@@ -12,7 +12,8 @@ begin
             from dbos.waits as wait
             inner join dbos.workflow_status as workflow using (workflow_uuid)
             where wait.workflow_uuid = p_id and wait.subject_id is not null
-                and workflow.status = 'PENDING'
+                -- An official client's rewind leaves the waits.
+                and workflow.status <> 'ENQUEUED'
             -- A stream's reader also waits for its writer's end.
             order by wait.step_id, wait.kind = 'outcome'
         ) as call
@@ -20,7 +21,8 @@ begin
 end;
 $$;
 
--- Deletes the waits of locked workflows that are about to be claimed, and keeps a note of them.
+-- Deletes the waits of locked workflows that are about to be claimed or put back on a queue, and
+-- keeps a note of them.
 create or replace function dbos._end_waits(p_ids text[])
 returns void
 language plpgsql as $$

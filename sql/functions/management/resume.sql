@@ -23,6 +23,8 @@ create or replace function dbos._requeue(p_row dbos.workflow_status)
 returns void
 language plpgsql as $$
 begin
+    perform dbos._end_waits(array[p_row.workflow_uuid]);
+
     update dbos.workflow_status as workflow
     set status = 'ENQUEUED',
         queue_name = p_row.queue_name,

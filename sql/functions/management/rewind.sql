@@ -37,6 +37,7 @@ declare
 begin
     delete from dbos.workflow_output as stored where stored.workflow_uuid = p_id;
     delete from dbos.log_frontiers as frontier where frontier.workflow_uuid = p_id;
+    delete from dbos.waits as wait where wait.workflow_uuid = p_id;
     delete from dbos.last_waits as kept where kept.workflow_uuid = p_id;
 
     delete from dbos.operation_outputs as step
