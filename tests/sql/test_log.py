@@ -317,6 +317,7 @@ def test_keys_are_read_only_for_a_step_in_flight_or_a_contested_place(db, worker
     assert log["format"] == 2
     assert [key["call_number"] for key in log["keys"]] == [0, 1, 2]
     assert log["keys"][2] == {
+        "step_id": 2,
         "task": "0.1",
         "call_number": 2,
         "label": "",
