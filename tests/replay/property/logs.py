@@ -22,8 +22,8 @@ class Log:
     def cut(self, position, calls_made=0):
         """The entries up to `position`.
 
-        A wake time, or a part of a join, is written before its call's outcome. Those of the first
-        `calls_made` step ids stay, even if the outcome goes.
+        A wake time, a key or a part of a join is written before its call's outcome. Those of the
+        first `calls_made` step ids stay, even if the outcome goes.
         """
         kept = []
         # No call starts while a patch is unrecorded.
@@ -36,7 +36,8 @@ class Log:
             elif record.step_id < calls_made and self._is_written_early(record):
                 kept.append(record._replace(position=None))
         marks = [mark for mark in self.marks if mark["position"] <= position]
-        return Log(self._given, kept, marks)
+        keys = [key for key in self._given["keys"] or () if key["step_id"] < calls_made]
+        return Log(self._given | {"keys": keys}, kept, marks)
 
     def in_step_order(self):
         """As if the order of outcomes had not been recorded."""
