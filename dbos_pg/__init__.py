@@ -10,6 +10,8 @@ from dbos_pg.api.composing import (
 )
 from dbos_pg.api.handle import WorkflowHandle
 from dbos_pg.api.in_workflow import (
+    ask,
+    ask_async,
     get_event,
     get_event_async,
     read_stream,
@@ -36,6 +38,7 @@ from dbos_pg.api.transaction import transaction
 from dbos_pg.api.workflow import Workflow, workflow
 from dbos_pg.calls.attempt import StepStatus
 from dbos_pg.calls.cancellation import CancellationToken
+from dbos_pg.calls.continuing import continue_as_new
 from dbos_pg.calls.current import (
     cancellation_token,
     idempotency_key,
@@ -54,15 +57,18 @@ from dbos_pg.calls.publishing import (
 )
 from dbos_pg.calls.racing import select_step
 from dbos_pg.calls.repeatable import is_replaying, now, random, uuid
+from dbos_pg.calls.requests import Request, recv_request, recv_request_async
 from dbos_pg.calls.starting import StepHandle
 from dbos_pg.calls.step import run_step, run_step_async, step
 from dbos_pg.calls.waiting import recv, recv_async, sleep, sleep_async
 from dbos_pg.errors import (
     AwaitedWorkflowCancelled,
+    CancelRequested,
     DatabaseUnavailable,
     DBOSError,
     InsideStep,
     InvalidArgument,
+    NoReply,
     NotInWorkflow,
     NotLaunched,
     PortableError,
@@ -85,6 +91,7 @@ __all__ = [
     "DBOS",
     "INHERIT",
     "AwaitedWorkflowCancelled",
+    "CancelRequested",
     "CancellationToken",
     "Client",
     "DBOSError",
@@ -94,12 +101,14 @@ __all__ = [
     "InsideStep",
     "InvalidArgument",
     "Message",
+    "NoReply",
     "NotInWorkflow",
     "NotLaunched",
     "PortableError",
     "QueueDeduplicated",
     "RateLimit",
     "RecordedStep",
+    "Request",
     "Schedule",
     "SchemaError",
     "SerializationError",
@@ -121,9 +130,12 @@ __all__ = [
     "WorkflowParked",
     "WorkflowStatus",
     "WrongInstance",
+    "ask",
+    "ask_async",
     "cancellation_token",
     "close_stream",
     "close_stream_async",
+    "continue_as_new",
     "deprecate_patch",
     "deprecate_patch_async",
     "get_event",
@@ -140,6 +152,8 @@ __all__ = [
     "read_stream_async",
     "recv",
     "recv_async",
+    "recv_request",
+    "recv_request_async",
     "run_step",
     "run_step_async",
     "select_step",

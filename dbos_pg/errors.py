@@ -1,5 +1,6 @@
 """The errors that dbos_pg raises."""
 
+import asyncio
 from typing import Any
 
 
@@ -41,6 +42,14 @@ class QueueDeduplicated(DBOSError):
 
 class WorkflowCancelled(DBOSError):
     """The workflow was cancelled, or its deadline passed."""
+
+
+class CancelRequested(DBOSError, asyncio.CancelledError):
+    """Raised in a body that is cancelled with a grace, so that it can clean up."""
+
+
+class NoReply(DBOSError):
+    """The workflow that was asked has ended, or gone on, without replying."""
 
 
 class AwaitedWorkflowCancelled(DBOSError):

@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from dbos_pg.api.engine_access import EngineAccess
 from dbos_pg.api.launches import launched
+from dbos_pg.api.managing import cancellation
 from dbos_pg.api.rows import WorkflowStatus, read_status
 from dbos_pg.calls.children import Awaiting
 from dbos_pg.calls.records import load_outcome
@@ -58,10 +59,9 @@ class WorkflowHandle(Generic[R]):
         read = partial(read_status, workflow_id=self.workflow_id)
         return self._access._operate("getStatus", read, WorkflowStatus)
 
-    def _cancel(self) -> Operation[str]:
-        """Cancel the workflow. Returns "cancelled", or "already_finished"."""
-        call = Call("cancel_workflow", workflow_id=self.workflow_id)
-        return self._access._forward("cancelWorkflow", call, str)
+    def _cancel(self, *, grace: Duration | None = None) -> Operation[str]:
+        """Cancel the workflow, as `cancel_workflow` does."""
+        return self._access._forward("cancelWorkflow", cancellation(self.workflow_id, grace), str)
 
     result, result_async = twins(_result)
     status, status_async = twins(_status)

@@ -41,6 +41,28 @@ def _send_bulk(
     )
 
 
+def _ask(
+    workflow_id: str,
+    message: Any,
+    topic: str | None = None,
+    timeout: Duration | None = 60,
+    idempotency_key: str | None = None,
+    *,
+    type: Any = None,
+    serialization: str | None = None,
+) -> Operation[Any]:
+    """Send a message for `recv_request`, and return the reply or raise the rejection."""
+    return _app("ask")._ask(
+        workflow_id,
+        message,
+        topic,
+        timeout,
+        idempotency_key,
+        type=type,
+        serialization=serialization,
+    )
+
+
 def _get_event(
     workflow_id: str,
     key: str,
@@ -75,4 +97,5 @@ def _app(name: str) -> Messaging:
 
 send, send_async = twins(_send)
 send_bulk, send_bulk_async = twins(_send_bulk)
+ask, ask_async = twins(_ask, can_race=False)
 get_event, get_event_async = twins(_get_event)

@@ -41,13 +41,29 @@ class Restart(Placement, total=False):
 
 
 class Managing(EngineAccess):
-    def _cancel_workflow(self, workflow_id: str, *, children: bool = False) -> Operation[str]:
-        """Cancel a workflow. Returns "cancelled", or "already_finished"."""
-        return self._one("cancel", workflow_id, children=bool(children))
+    def _cancel_workflow(
+        self, workflow_id: str, *, children: bool = False, grace: Duration | None = None
+    ) -> Operation[str]:
+        """Cancel a workflow. Returns "cancelled", "already_finished" or, with `grace`, "requested".
 
-    def _cancel_workflows(self, workflow_ids: Ids, *, children: bool = False) -> Outcomes:
+        With `grace` its body gets CancelRequested, and has that long to clean up.
+        """
+        require_string(workflow_id=workflow_id)
+        return self._forward("cancelWorkflow", cancellation(workflow_id, grace, children), str)
+
+    def _cancel_workflows(
+        self, workflow_ids: Ids, *, children: bool = False, grace: Duration | None = None
+    ) -> Outcomes:
         """Cancel workflows and, with `children`, their descendants."""
-        return self._many("cancel", workflow_ids, children=bool(children))
+        if grace is None:
+            return self._many("cancel", workflow_ids, children=bool(children))
+        call = Call(
+            "request_cancels",
+            workflow_ids=to_strings("workflow_ids", workflow_ids),
+            grace=to_interval("grace", grace),
+            children=bool(children),
+        )
+        return self._forward_plural("cancelWorkflows", call)
 
     def _delete_workflow(self, workflow_id: str, *, children: bool = False) -> Operation[str]:
         """Delete a workflow in any status, with its steps and messages."""
@@ -259,6 +275,15 @@ class Managing(EngineAccess):
         ids = to_strings("workflow_ids", workflow_ids)
         call = Call(f"{verb}_workflows", workflow_ids=ids, **arguments)
         return self._forward_plural(f"{verb}Workflows", call)
+
+
+def cancellation(workflow_id: str, grace: Duration | None, children: bool = False) -> Call:
+    return Call(
+        "cancel_workflow" if grace is None else "request_cancel",
+        workflow_id=workflow_id,
+        grace=None if grace is None else to_interval("grace", grace),
+        children=bool(children),
+    )
 
 
 def _placed(to: Mapping[str, Any], kind: type) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from dbos_pg.api.streams import StreamReader
 from dbos_pg.calls.attempt import StepAttempt
 from dbos_pg.calls.builtin import Act, perform_in_step
 from dbos_pg.calls.records import load_value
+from dbos_pg.calls.requests import answer_conditions, ask_from_workflow
 from dbos_pg.calls.twins import refuse_in_async_workflow, refuse_in_sync_workflow, twins
 from dbos_pg.core.arguments import Duration, require_string, require_text, to_seconds
 from dbos_pg.core.operations import Operation, mapped
@@ -59,6 +60,34 @@ class Messaging(EngineAccess):
             raise InvalidArgument(f"messages must be a list, not {type(messages).__name__}")
         return self._deliver("DBOS.sendBulk", messages, serialization, connection)
 
+    def _ask(
+        self,
+        workflow_id: str,
+        message: Any,
+        topic: str | None = None,
+        timeout: Duration | None = 60,
+        idempotency_key: str | None = None,
+        *,
+        type: Any = None,
+        serialization: str | None = None,
+    ) -> Operation[Any]:
+        """Send a message for `recv_request`, and return the reply or raise the rejection.
+
+        Raises NoReply if the workflow ends first. After TimeoutError the request stands, and a
+        repeat with the same `idempotency_key` waits for the same reply.
+        """
+        require_string(workflow_id=workflow_id)
+        require_text(topic=topic, idempotency_key=idempotency_key)
+        seconds = None if timeout is None else to_seconds("timeout", timeout)
+        here, hint = self._place(), Hint.of(type)
+        format = self._formats.choose(serialization, None if here is None else here.run.format)
+        request = {"message": format.dump(message), "serialization": format.tag, "topic": topic}
+        if isinstance(here, Run):
+            request["idempotency_key"] = idempotency_key
+            return ask_from_workflow(here, workflow_id, request, timeout, hint)
+        request["idempotency_key"] = _key_or_new(idempotency_key)
+        return self._ask_plainly(workflow_id, request, seconds, hint)
+
     def _get_event(
         self,
         workflow_id: str,
@@ -86,6 +115,7 @@ class Messaging(EngineAccess):
 
     send, send_async = twins(_send)
     send_bulk, send_bulk_async = twins(_send_bulk)
+    ask, ask_async = twins(_ask, can_race=False)
     get_event, get_event_async = twins(_get_event)
 
     def read_stream(
@@ -101,6 +131,22 @@ class Messaging(EngineAccess):
         """Like `read_stream`, for `async for`."""
         refuse_in_sync_workflow("read_stream_async", "call read_stream(...)")
         return StreamReader(self, workflow_id, key, start, Hint.of(type))
+
+    def _ask_plainly(
+        self, workflow_id: str, request: Item, seconds: float | None, hint: Hint
+    ) -> Operation[Any]:
+        [(sent,)] = yield from self._call(
+            Call("submit_request", workflow_id=workflow_id, **request)
+        )
+        look = Call("request_outcome", workflow_id=workflow_id, request_id=sent)
+        conditions = answer_conditions(workflow_id, sent)
+        rows = yield from self._wait_for(look, conditions, seconds, lambda r: r[0][0] != "waiting")
+        # While it waits, the error is the TimeoutError.
+        [(_, output, error, tag)] = rows or (yield from self._call(look))
+        format = self._formats.get(tag)
+        if error is not None:
+            raise format.load_error(error)
+        return format.load(output, hint, f"the reply of workflow {workflow_id!r}")
 
     def _deliver(
         self, name: str, messages: Messages, serialization: str | None, connection: Any
@@ -134,10 +180,14 @@ def _encode(given: Message | tuple[Any, ...], format: Format) -> Item:
         "destination_id": workflow_id,
         "message": format.dump(message),
         "topic": topic,
-        # Always a key, so that the call is safe to repeat.
-        "idempotency_key": str(uuid.uuid4()) if key is None else key,
+        "idempotency_key": _key_or_new(key),
         "serialization": format.tag,
     }
+
+
+def _key_or_new(key: str | None) -> str:
+    """Always a key, so that the call is safe to repeat. SQL keeps one with this prefix briefly."""
+    return f"dbos_pg:{uuid.uuid4()}" if key is None else key
 
 
 def _submission(encoded: list[Item]) -> Call:

@@ -1,6 +1,6 @@
 """Rows of the views, as Python objects."""
 
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import dataclass, fields
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -53,6 +53,7 @@ class WorkflowStatus:
     input: Any = None
     output: Any = None
     error: Any = None
+    generation: int = 0
 
 
 @dataclass(frozen=True)
@@ -162,7 +163,7 @@ class StoredMessage:
     serialization: str | None
 
 
-_COLUMNS = [field.name for field in fields(WorkflowStatus) if field.default is MISSING]
+_COLUMNS = [field.name for field in fields(WorkflowStatus) if field.default is not None]
 _QUERY = f"select {', '.join(_COLUMNS)} from dbos.workflows where workflow_id = %s"
 
 

@@ -75,6 +75,14 @@ class StepAttempt:
     def __str__(self) -> str:
         return f"step {self.status.step_id} ({self.name!r}) of {self.run}"
 
+    @property
+    def call(self) -> DurableCall:
+        return self.asked.call
+
+    @property
+    def yields_to_cancel(self) -> bool:
+        return self.is_preemptible and not self.call.is_in_handler
+
     def check(self) -> None:
         self.run.check()
         if self.abandoned.is_settled:
@@ -88,6 +96,8 @@ class StepAttempt:
         except Exception:
             raise
         except BaseException as error:
+            if self.abandoned.is_settled:
+                self.run.check_interrupted(self.call)
             self._crash(error)
         finally:
             self._leave(outer)

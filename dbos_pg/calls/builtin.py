@@ -52,7 +52,9 @@ class Act:
         def carry_out() -> Operation[Recorded]:
             return (yield from received.check((yield from self._carry_out(conditions))))
 
-        value: T = received.value_of((yield from self.run.outcome(self.call, carry_out())))
+        recorded = yield from self.run.outcome(self.call, carry_out())
+        self.run.unheard_receives.discard(recorded.step_id)
+        value: T = received.value_of(recorded)
         return value
 
     def _carry_out(

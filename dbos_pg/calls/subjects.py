@@ -34,6 +34,8 @@ def require_same_workflow(run: Run, recorded: Recorded, workflow_id: str) -> Non
 
 def _describe(condition: Condition) -> str:
     kind, workflow_id, key, _ = condition
+    if kind == "reply":
+        return f"a reply from {workflow_id!r}"
     if kind == "message":
         return "a message with no topic" if key == NO_TOPIC else f"a message on topic {key!r}"
     return f"workflow {workflow_id!r}" if key is None else f"{kind} {key!r} of {workflow_id!r}"

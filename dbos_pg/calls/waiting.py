@@ -39,13 +39,21 @@ def _recv(
 
     A timeout of None waits for ever, and 0 looks once.
     """
-    run = current_run("recv")
+    return receive(current_run("recv"), topic, timeout, default, type)[1]
+
+
+def receive(
+    run: Run, topic: str | None, timeout: Duration | None, default: Any, type: Any
+) -> tuple[int, Operation[Any]]:
+    """Also gives the call's step id."""
     require_text(topic=topic)
     hint = Hint.of(type)
     act = Act.with_timeout(run, "DBOS.recv", "recv", timeout, topic=topic)
     act.call.undo = {"act": "return_message"}
+    run.unheard_receives.add(act.call.step_id)
     arrival = Condition("message", run.workflow_id, NO_TOPIC if topic is None else topic)
-    return act.receive(lambda taken: load_value(run, taken, hint, default), arrival)
+    receiving = act.receive(lambda taken: load_value(run, taken, hint, default), arrival)
+    return act.call.step_id, receiving
 
 
 sleep, sleep_async = twins(_sleep)

@@ -60,7 +60,7 @@ def _fault_of(run: Run) -> Fault | None:
     item, error = run.last_write.item, f"{type(run.error).__name__}: {run.error}"
     if item.get("cause") == "crashed":
         return Fault("raises", f"the body raises {error}")
-    if "cause" in item:
+    if item.get("cause") in ("diverged", "parked", "handed_over"):
         return Fault(
             "diverged" if item["cause"] == "diverged" else "unreadable_step", item["reason"]
         )

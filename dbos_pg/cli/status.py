@@ -11,6 +11,9 @@ from dbos_pg.cli.printing import Row, print_json, print_note, print_table
 from dbos_pg.cli.queues import print_queues, read_queues
 from dbos_pg.cli.session import session
 
+# A sound program may have these.
+_ADVICE = ("unread_messages", "long_history")
+
 
 def status(
     invariants: Annotated[
@@ -36,7 +39,7 @@ def status(
     else:
         _print(report)
     # A sound program may leave a message for later, and no monitor should fail for that.
-    faults = [row for row in report["problems"] if row["problem"] != "unread_messages"]
+    faults = [row for row in report["problems"] if row["problem"] not in _ADVICE]
     if faults or report.get("violations"):
         raise typer.Exit(1)
 

@@ -23,6 +23,7 @@ CONTROL = "dbos_pg_control"
 MESSAGES = "dbos_notifications_channel"
 EVENTS = "dbos_workflow_events_channel"
 STREAMS = "dbos_streams_channel"
+REPLIES = "dbos_pg_replies"
 PING_SECONDS = 10
 
 

@@ -11,7 +11,7 @@ from dbos_pg.core.promise import Promise
 from dbos_pg.core.threads import Repeater
 from dbos_pg.db.calls import Call, to_json
 from dbos_pg.db.database import Database
-from dbos_pg.db.listener import CONTROL, EVENTS, MESSAGES, RESULTS, STREAMS, Listener
+from dbos_pg.db.listener import CONTROL, EVENTS, MESSAGES, REPLIES, RESULTS, STREAMS, Listener
 from dbos_pg.errors import DatabaseUnavailable, NotLaunched
 
 FIRST_POLL_SECONDS = 0.02
@@ -20,7 +20,13 @@ KEEP_WANTING_SECONDS = 5
 
 
 # The worker has subscribed to CONTROL already, and passes its hints on to the runs.
-_CHANNELS = {"message": MESSAGES, "event": EVENTS, "stream": STREAMS, "retry": CONTROL}
+_CHANNELS = {
+    "message": MESSAGES,
+    "event": EVENTS,
+    "stream": STREAMS,
+    "reply": REPLIES,
+    "retry": CONTROL,
+}
 
 
 class Condition(NamedTuple):

@@ -161,8 +161,8 @@ def _error(envelope: dict[str, Any]) -> Exception:
     # Whatever goes wrong with the further keys, the first four still make an error.
     with suppress(Exception):
         if further.get("engine") is True:
-            cls = vars(errors)[name]
-            if issubclass(cls, errors.DBOSError):
+            cls = TimeoutError if name == "TimeoutError" else vars(errors)[name]
+            if issubclass(cls, errors.DBOSError | TimeoutError):
                 reported: Exception = cls(message)
                 return reported
         elif cls := find_class(further, Exception):

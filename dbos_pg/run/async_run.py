@@ -11,7 +11,7 @@ from dbos_pg.core.promise import Promise
 from dbos_pg.db.writes import Item
 from dbos_pg.errors import InvalidArgument
 from dbos_pg.run.failures import Failure, Failures
-from dbos_pg.run.history import Frontier, Recorded
+from dbos_pg.run.history import ONLY_WAITING, Frontier, Recorded
 from dbos_pg.run.invoke import Invoke
 from dbos_pg.run.numbering import DurableCall, in_task
 from dbos_pg.run.released_replay import LOST_ORDER
@@ -97,6 +97,14 @@ class AsyncRun(Run):
         execution = self._turns.execution_of(call, operation)
         # A caller who stops waiting for the result does not stop the step.
         return partial(just, Invoke(asyncio.shield, (execution,), {}))
+
+    def calls_in_flight(self) -> list[DurableCall]:
+        unheard = (each.call for each in self._turns.executions.awaited.values())
+        return [*self.started, *(each for each in unheard if each.name not in ONLY_WAITING)]
+
+    def request_cancel(self) -> None:
+        super().request_cancel()
+        self._on_loop(lambda: self._turns.alarm.ring())
 
     def stop_body(self) -> NoReturn:
         if self.is_in_body and (running := self._turns.scheduler.tasks.running) is not None:

@@ -50,7 +50,11 @@ def _run_to_outcome(run: Run, input: str | None) -> Operation[None]:
     try:
         definition.returns.resolve()
         args, kwargs = yield from _load_input(run, input)
-        value = yield Invoke(definition.function, args, kwargs)
+        run.cancel_request.is_open = True
+        try:
+            value = yield Invoke(definition.function, args, kwargs)
+        finally:
+            run.cancel_request.is_open = False
         # A step that was started and never asked for must neither be cut off nor fail unseen.
         while run.started:
             yield from run.started.pop(next(iter(run.started)))()

@@ -32,6 +32,7 @@ class Execution(InsideFuture):
     # Only for as long as it does something other than write.
     task: asyncio.Task[None] | None = None
     entry: Entry | None = None
+    on_heard: Callable[[], None] | None = None
 
     def perform(self) -> Any:
         raise NotImplementedError("only async bodies have a log")
@@ -43,6 +44,8 @@ class Execution(InsideFuture):
         del self.executions.awaited[_record_id(self.call)]
         self.entry = None
         super().set_result(recorded)
+        if self.on_heard is not None:
+            self.on_heard()
 
     def cancel(self, msg: Any = None) -> bool:
         if not super().cancel(msg):
@@ -108,7 +111,9 @@ class Executions:
             self._hold(execution, self._undoing(call), contextvars.Context())
             self.settling.add(execution)
 
-    def start_held(self, *, only_undoing: bool) -> float | None:
+    def start_held(
+        self, *, only_undoing: bool, only: Callable[[DurableCall], bool] | None = None
+    ) -> float | None:
         """Cancelled calls end first, so that a message is back before the next `recv` looks.
 
         Gives the seconds after which to ask again, unless one of them ends sooner.
@@ -121,16 +126,20 @@ class Executions:
         elif self._first and not self._run.suspension.is_draining:
             starting = [each for each in self._first[:1] if each in self.held]
         else:
-            starting = list(self.held)
-        suspension = self._run.suspension
+            starting = [each for each in self.held if only is None or only(each.call)]
+            self._run.cancel_request.is_recovering = False
         for execution in starting:
-            del self.held[execution]
-            self.running[execution.call] = execution
-            suspension.count_work(1)
-            if suspension.is_draining and execution not in self.settling:
-                execution.operation = suspension.pause_if_draining()
-            self._go_on(execution, None, None)
+            self.start(execution)
         return wait if wait > 0 and self.held else None
+
+    def start(self, execution: Execution) -> None:
+        suspension = self._run.suspension
+        del self.held[execution]
+        self.running[execution.call] = execution
+        suspension.count_work(1)
+        if suspension.is_draining and execution not in self.settling:
+            execution.operation = suspension.pause_if_draining()
+        self._go_on(execution, None, None)
 
     def close(self) -> None:
         for execution in list(self.awaited.values()):

@@ -5,15 +5,19 @@ from typing import Any, NamedTuple
 from dbos_pg.db.calls import Call
 
 # Histories of format 1 have no positions. A worker is never given a later format than it reads.
-LOG_FORMAT = 2
+LOG_FORMAT = 3
 SLEEP = "DBOS.sleep"
+CANCEL_REQUESTED = "DBOS.cancelRequested"
 NO_TOPIC = "__null__topic__"
 _WAITING_CALLS = {
     "message": ("DBOS.recv",),
     "event": ("DBOS.getEvent",),
     "stream": ("DBOS.readStream",),
+    "reply": ("DBOS.getReply",),
     "outcome": ("DBOS.getResult", "DBOS.selectWorkflow"),
 }
+# The calls that have no effect to lose.
+ONLY_WAITING = {SLEEP, *(name for names in _WAITING_CALLS.values() for name in names)}
 
 
 class Recorded(NamedTuple):
@@ -101,6 +105,10 @@ class History:
         self.seed: str = "" if self.is_paged else given["seed"]
         self.now: int = given.get("now") or self.began_at
         self.format: int = given.get("format") or 1
+        self.generation: int = given.get("generation") or 0
+        self.cancel: str | None = given.get("cancel")
+        # The calls in which a sync body heard of a cancel.
+        self.interrupted: set[int] = set()
         self.has_lost_order = bool(given.get("has_lost_order"))
         self.forked_at: int | None = given.get("forked_at")
         self.keys: list[dict[str, Any]] = given.get("keys") or []
@@ -118,6 +126,8 @@ class History:
                 entries = self.records if recorded.failures is None else self.failing
                 entries[recorded.step_id] = recorded
                 self.is_copied |= recorded.kind is None
+                if recorded.name == CANCEL_REQUESTED and recorded.output:
+                    self.interrupted.add(int(recorded.output))
         marks, frontier = given.get("marks"), given.get("frontier")
         self.marks = sorted(Mark._make(map(m.get, Mark._fields)) for m in marks) if marks else []
         self.restarts = [each for each in self.marks if each.kind == "restart"]

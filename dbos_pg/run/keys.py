@@ -33,8 +33,9 @@ class Issued(NamedTuple):
 
 
 class Keys:
-    def __init__(self, workflow_id: str, notes: list[dict[str, Any]]) -> None:
+    def __init__(self, workflow_id: str, generation: int, notes: list[dict[str, Any]]) -> None:
         self._workflow_id = workflow_id
+        self._prefix = f"generation {generation} " if generation else ""
         self._given: dict[Place, str] = {}
         self._notes = [_read(each) for each in notes]
         self._taken = {each.origin for each in self._notes if not each.is_forgotten}
@@ -77,7 +78,8 @@ class Keys:
                 f"step {place[2]!r}" if place[2] else "a caller of idempotency_key()",
             )
         self._taken.add(origin)
-        key = self._given[place] = str(uuid.uuid5(_NAMESPACE, f"{origin}:{self._workflow_id}"))
+        name = f"{self._prefix}{origin}:{self._workflow_id}"
+        key = self._given[place] = str(uuid.uuid5(_NAMESPACE, name))
         note: Item = dict(zip(("task", "call_number", "label"), place, strict=True))
         note["variant"], note["fingerprint"] = variant, call._asdict()
         if origin != _origin_of(place, variant):

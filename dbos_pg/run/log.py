@@ -43,6 +43,8 @@ class LogOwner(Protocol):
 
     def on_timer(self, timer: Timer) -> None: ...
 
+    def expect_cancel(self, recorded: Recorded) -> None: ...
+
 
 class Log:
     def __init__(self, timers: Timers, numbering: Numbering, next_position: int) -> None:

@@ -11,6 +11,7 @@ from dbos_pg.core.timers import Timer
 from dbos_pg.db.writes import Answer, Item, Submit, Write
 from dbos_pg.errors import DBOSError, NotLaunched, WorkerUnknown
 from dbos_pg.run.host import Host
+from dbos_pg.run.numbering import DurableCall
 from dbos_pg.run.suspension import Suspension
 
 logger = logging.getLogger("dbos_pg")
@@ -24,6 +25,13 @@ class Attempt(Protocol):
     """A step's body while it runs."""
 
     is_preemptible: bool
+
+    @property
+    def call(self) -> DurableCall: ...
+
+    @property
+    def yields_to_cancel(self) -> bool:
+        """True if a cancel with a grace need not wait for it."""
 
     def abandon(self) -> None: ...
 

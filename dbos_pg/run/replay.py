@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dbos_pg.run.executions import Executions
-from dbos_pg.run.history import SLEEP, Frontier, History, Mark, Recorded
+from dbos_pg.run.history import CANCEL_REQUESTED, SLEEP, Frontier, History, Mark, Recorded
 from dbos_pg.run.log import Log, LogOwner
 from dbos_pg.run.numbering import Diverged, in_task
 from dbos_pg.run.run import Run
@@ -115,6 +115,8 @@ class Replay:
             is_unheard = isinstance(entry, Recorded) and entry.step_id in executions.cancelled
             if log.is_spinning and not is_unheard and (entry.clock_ms or 0) > self._timers.clock_ms:
                 return False
+            if isinstance(entry, Recorded) and entry.name == CANCEL_REQUESTED:
+                owner.expect_cancel(entry)
             if isinstance(entry, Mark):
                 if (has_fired := self._hear_mark(entry, owner)) is not None:
                     return has_fired

@@ -9,7 +9,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import ClassVar, Protocol
+from typing import ClassVar, NoReturn, Protocol
 
 from dbos_pg.core.operations import Effect, Operation
 from dbos_pg.core.promise import Promise
@@ -17,10 +17,11 @@ from dbos_pg.db.writes import Answer, Item, Submit, Write
 from dbos_pg.errors import StepBuiltElsewhere
 from dbos_pg.payloads import PORTABLE, Format
 from dbos_pg.payloads.refusal import describe
+from dbos_pg.run.cancel_request import CancelRequest, is_cancel
 from dbos_pg.run.definition import Definition
 from dbos_pg.run.failures import Failure, Failures
 from dbos_pg.run.fingerprints import Fingerprint, Site
-from dbos_pg.run.history import Frontier, History, Recorded
+from dbos_pg.run.history import Frontier, History, Recorded, to_recorded
 from dbos_pg.run.host import Host
 from dbos_pg.run.keys import Keys
 from dbos_pg.run.numbering import Diverged, DurableCall, Numbering
@@ -57,7 +58,10 @@ class Run(Ownership, ABC):
     ) -> None:
         super().__init__(host, workflow_id, token)
         self.definition = definition
+        self.cancel_request = CancelRequest()
         self.load(history)
+        # The receives whose messages, if they took any, the body has not been given.
+        self.unheard_receives: set[int] = set()
         # Each gives the result of a step that was started beside the body, and not yet asked for.
         self.started: dict[DurableCall, Callable[[], Operation[object]]] = {}
         self.suspension = Suspension(self, working=int(not self.is_async))
@@ -74,6 +78,7 @@ class Run(Ownership, ABC):
     def load(self, history: History) -> None:
         """Only before the body begins."""
         self.history = history
+        self.cancel_request.load(history.cancel)
         # An official client's rewind deletes records, and leaves what we keep beside them.
         frontier = history.frontier
         self.frontier = frontier if frontier and self._still_holds(frontier) else None
@@ -142,10 +147,16 @@ class Run(Ownership, ABC):
             self.park(str(difference), cause="diverged")
         if (displaced := self.numbering.displaced_by(call)) is not None:
             self.doubt(f"{displaced}, and is now {name!r}")
+        if (handled := sys.exception()) is not None:
+            call.is_in_handler = True
         if self.failures is not None:
-            self.failures.note_call(call, sys.exception())
+            self.failures.note_call(call, handled)
         self.last_call = call
         return call
+
+    def calls_in_flight(self) -> list[DurableCall]:
+        """Those with an effect, whose outcomes the body has not heard."""
+        return list(self.started)
 
     def raising(self, call: DurableCall, step_id: int, error: Exception) -> Exception:
         """Note that the body is about to be given the error of one of a call's steps."""
@@ -224,6 +235,26 @@ class Run(Ownership, ABC):
             pause = min(pause * 2 + 0.002, 1)
             yield Promise[None]().within(pause)
 
+    # A cancel with a grace
+
+    def request_cancel(self) -> None:
+        """Called at each heartbeat, until the body has heard."""
+        self.cancel_request.is_known = True
+
+    def check_wait(self, wait: Wait) -> None:
+        self.check()
+        if self.cancel_request.is_known and self.cancel_request.cuts_short(wait):
+            self.check_interrupted(wait.call)
+
+    def check_interrupted(self, call: DurableCall | None) -> None:
+        """End the call if the body is to hear of its cancel in it."""
+
+    def record_cancel(self, marker: DurableCall, **fields: int) -> Operation[Recorded]:
+        self.cancel_request.is_heard = True
+        item = marker.item(act="hear_cancel", **fields)
+        _, detail = yield from self.unrefused(self.record(marker, "perform_steps", item))
+        return to_recorded(detail)
+
     # Suspension
 
     @property
@@ -257,10 +288,27 @@ class Run(Ownership, ABC):
         self._require_no_missed_call("returns")
         self.end(self.own("finish_workflows", {"output": output}, len(output)))
 
+    def continue_as_new(self, input: str) -> NoReturn:
+        # What an earlier run went on to receive would be lost with the history.
+        if (missed := self.numbering.first_missed()) is not None:
+            self.park(
+                f"step {missed.step_id} was recorded as {missed.name!r}, but the body now "
+                "continues as new before it",
+                cause="diverged",
+            )
+        item: Item = {"input": input, "serialization": self.format.tag}
+        item["unheard_step_ids"] = sorted(self.unheard_receives)
+        self.end(self.own("continue_workflows", item, len(input)))
+        self.stop_body()
+
     def fail(self, error: Exception) -> None:
         # The reason is stored in the clear, and another format may be there to encrypt.
         shown = describe(error) if self.format.tag == PORTABLE else type(error).__name__
         self._require_no_missed_call(f"raises {shown}")
+        if is_cancel(error):
+            if self._release("cancelled"):
+                self._report(logging.INFO, "has cleaned up, and is cancelled")
+            return
         item = self.failures.describe(error) if self.failures else {}
         item["error"] = self.format.dump_error(error)
         if self.end(self.own("finish_workflows", item, len(item["error"])), error):
@@ -289,7 +337,7 @@ class Run(Ownership, ABC):
 
     @cached_property
     def _keys(self) -> Keys:
-        return Keys(self.workflow_id, self.history.keys)
+        return Keys(self.workflow_id, self.history.generation, self.history.keys)
 
     def _era(self) -> tuple[int, str]:
         """A start time and a seed. What follows a retry, a rewind or a fork has new ones."""

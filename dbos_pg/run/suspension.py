@@ -62,6 +62,9 @@ class Suspendable(Protocol):
 
     def seconds_to_timer(self) -> float | None: ...
 
+    def check_wait(self, wait: Wait) -> None:
+        """Raises if nobody wants what it waits for any more."""
+
     def check(self) -> None: ...
 
     def unload(self) -> None:
@@ -95,6 +98,7 @@ class Suspension:
                 self._waits[wait.promise] = wait
                 self._working -= 1
             try:
+                self._run.check_wait(wait)
                 self.review()
                 self._run.check()
                 yield wait.promise.within(wait.seconds)
@@ -103,7 +107,7 @@ class Suspension:
                     del self._waits[wait.promise]
                     self._working += 1
                 self.review()
-        self._run.check()
+        self._run.check_wait(wait)
 
     def waits(self) -> list[Wait]:
         with self.lock:

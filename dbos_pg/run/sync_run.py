@@ -5,11 +5,13 @@ import contextvars
 import threading
 from collections.abc import Callable
 from functools import partial
+from typing import NoReturn
 
 from dbos_pg.core.loops import call_on_loop, keep_running
 from dbos_pg.core.operations import Operation, drive, drive_async
 from dbos_pg.core.promise import Promise
-from dbos_pg.run.history import Frontier, Recorded
+from dbos_pg.run.cancel_request import Interrupted, cancel_error
+from dbos_pg.run.history import CANCEL_REQUESTED, Frontier, Recorded
 from dbos_pg.run.numbering import DurableCall
 from dbos_pg.run.run import Run
 from dbos_pg.run.suspension import Wait
@@ -20,6 +22,8 @@ class SyncRun(Run):
     _thread_id: int | None = None
     _last_heard: Recorded | None = None
     _latest_at = 0
+    # The call that the body is blocked in.
+    _current: DurableCall | None = None
     # Started steps that have no record, and must not run until the history is used up.
     _held: tuple[Callable[[], None], ...] = ()
 
@@ -37,16 +41,30 @@ class SyncRun(Run):
     def outcome(self, call: DurableCall, operation: Operation[Recorded]) -> Operation[Recorded]:
         self.check()
         recorded = call.recorded
-        if recorded is None or recorded.is_ahead:
+        if call.step_id in self.history.interrupted:
+            recorded = None
+        elif recorded is None or recorded.is_ahead:
             self._leave_history(call)
             if self.suspension.is_draining:
                 yield from self.suspension.pause_if_draining()
-            recorded = yield from operation
-        return self._hear(recorded)
+            recorded = None
+            if not self._is_stopped_by_cancel(call):
+                self._current, self.cancel_request.is_recovering = call, False
+                try:
+                    recorded = yield from operation
+                except Interrupted:
+                    pass
+                finally:
+                    self._current = None
+        return self._hear(recorded or (yield from self._hear_cancel(call)))
 
     def start(
         self, call: DurableCall, operation: Operation[Recorded], can_await: bool
     ) -> Callable[[], Operation[Recorded]]:
+        if call.step_id in self.history.interrupted or (
+            call.recorded is None and not self.is_replaying and self._is_stopped_by_cancel(call)
+        ):
+            drive(self._hear_cancel(call))
         done: Promise[Recorded] = Promise()
         if call.recorded is not None:
             done.resolve(call.recorded)
@@ -55,6 +73,18 @@ class SyncRun(Run):
             self._held += (partial(self._launch, work, contextvars.copy_context(), can_await),)
         self._launch_held()
         return partial(self._outcome_of_started, call, done)
+
+    def request_cancel(self) -> None:
+        super().request_cancel()
+        self.suspension.look_again()
+        for attempt in list(self.attempts):
+            if attempt.yields_to_cancel and self._is_interrupted(attempt.call):
+                attempt.abandon()
+
+    def check_interrupted(self, call: DurableCall | None) -> None:
+        if self._is_interrupted(call):
+            self.check()
+            raise Interrupted
 
     def unload(self) -> None:
         with self.suspension.lock:
@@ -76,6 +106,20 @@ class SyncRun(Run):
         if self._held:
             self._launch_held()
         return recorded
+
+    def _is_interrupted(self, call: DurableCall | None) -> bool:
+        return call is not None and call is self._current and self.cancel_request.is_pending
+
+    def _is_stopped_by_cancel(self, call: DurableCall) -> bool:
+        request = self.cancel_request
+        return request.is_pending and not request.spares(call) and not self.host.only_replays
+
+    def _hear_cancel(self, call: DurableCall) -> Operation[NoReturn]:
+        """The record names the call, since a sleep's own does not show that it was cut short."""
+        marker = self.number(CANCEL_REQUESTED)
+        recording = self.record_cancel(marker, interrupted_step_id=call.step_id)
+        self._hear(marker.recorded or (yield from recording))
+        raise cancel_error(self.workflow_id)
 
     def _leave_history(self, call: DurableCall) -> None:
         """The body cannot go on without new work, which is only right past its last record."""
@@ -126,6 +170,7 @@ class SyncRun(Run):
     ) -> Operation[Recorded]:
         while not done.is_settled:
             self._leave_history(call)
+            self.cancel_request.is_recovering = False
             woken: Promise[None] = Promise()
             done.on_settled(partial(woken.resolve, None))
             yield from self.suspension.wait(Wait(None, woken))

@@ -7,7 +7,7 @@ import asyncio
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from dbos_pg.core.loops import call_on_loop
@@ -17,6 +17,7 @@ from dbos_pg.db.writes import Item
 from dbos_pg.run.executions import Execution, Executions
 from dbos_pg.run.failures import Failure, Failures
 from dbos_pg.run.history import Recorded
+from dbos_pg.run.interruption import Interruption
 from dbos_pg.run.log import Log
 from dbos_pg.run.numbering import Diverged, DurableCall
 from dbos_pg.run.ownership import RunEnded
@@ -60,6 +61,10 @@ class Turns:
                 self.released = ReleasedReplay(history, numbering, self.scheduler, self.log)
         self._is_advancing = True
         self._task = self.scheduler.start(drive_async(body), numbering.main)
+
+    @cached_property
+    def _interruption(self) -> Interruption:
+        return Interruption(self._run, self.scheduler, self.log, self.executions, self._task)
 
     @property
     def is_at_rest(self) -> bool:
@@ -146,6 +151,8 @@ class Turns:
 
     def _rest(self) -> float | None:
         again_in = self._start_calls()
+        if self._holds_calls():
+            self._interruption.begin_if_quiet()
         if self.leaving is not None and not self.executions.settling:
             self.leaving.resolve(None)
         if self._is_cut_short:
@@ -175,7 +182,11 @@ class Turns:
             # Workers of format 1 must be kept off before the body can hear anything out of order.
             self._has_format, entry = True, self.log.take(None)
             self.send_act({"act": "require_format"}, lambda _: entry.give_up())
-        return executions.start_held(only_undoing=self.leaving is not None)
+        only = self._run.cancel_request.spares if self._holds_calls() else None
+        return executions.start_held(only_undoing=self.leaving is not None, only=only)
+
+    def _holds_calls(self) -> bool:
+        return self._run.cancel_request.is_known and self._interruption.holds_calls
 
     def _unwind(self) -> float | None:
         run = self._run
@@ -223,6 +234,9 @@ class Turns:
             run.failures.last_timeout = Failure(
                 run.numbering.next_step_id, self.log.position, None, timer.lane
             )
+
+    def expect_cancel(self, recorded: Recorded) -> None:
+        self._interruption.expect(recorded)
 
     def send_act(self, item: Item, on_done: Callable[[Any], None]) -> None:
         run = self._run

@@ -87,6 +87,8 @@ def _outcome(last_write: Write | None) -> str:
         return "lost"
     if last_write.function == "suspend_workflows":
         return "suspended"
+    if last_write.function == "continue_workflows":
+        return "continued"
     if last_write.function == "finish_workflows":
         return "error" if "error" in last_write.item else "success"
     return str(last_write.item["cause"])

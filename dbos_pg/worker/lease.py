@@ -115,6 +115,8 @@ class Lease:
                 snapshot.runs[workflow_id].lose()
             elif state == "expired":
                 snapshot.runs[workflow_id].expire()
+            elif state == "cancelling":
+                snapshot.runs[workflow_id].request_cancel()
             elif state == "unreported" and snapshot.has_settled(token):
                 # A claim that we had given up on committed after all, or a run's last write failed.
                 item = {"workflow_id": workflow_id, "token": token, "cause": "crashed"}

@@ -159,7 +159,7 @@ class Worker:
         def on_answer() -> None:
             self.owned_runs.remove(run)
             if last_write.error is None:
-                if last_write.function != "suspend_workflows":
+                if last_write.function in ("finish_workflows", "release_workflows"):
                     self.engine.watcher.hint(RESULTS, [run.workflow_id])
             elif not isinstance(last_write.error, NotLaunched):
                 logger.error(
@@ -172,7 +172,8 @@ class Worker:
                 self.dispatcher.poke()
 
         last_write.on_settled(on_answer)
-        self.writer.submit(last_write)
+        # Shedding a long history takes a while.
+        self.writer.submit(last_write, may_wait=last_write.function == "continue_workflows")
 
     def _on_control(self, payload: str) -> None:
         if payload != "schedules":

@@ -24,6 +24,14 @@ select
 from dbos._message_problems() as found
 union all
 select
+    found.problem,
+    found.subject,
+    found.workflows,
+    found.detail,
+    found.hint
+from dbos._history_problems() as found
+union all
+select
     'schedule_error' as problem,
     stored.schedule_name as subject,
     null as workflows,

@@ -62,7 +62,8 @@ select
     workflow.parent_workflow_id as parent_id,
     workflow.forked_from,
     workflow.schedule_name,
-    workflow.serialization
+    workflow.serialization,
+    coalesce(workflow.generation, 0) as generation
 from dbos.workflow_status as workflow;
 comment on view dbos.workflows is 'One row a workflow, with real timestamps and JSON payloads.';
 
@@ -104,3 +105,4 @@ comment on column dbos.workflows.parent_id is 'The workflow that started it.';
 comment on column dbos.workflows.forked_from is 'The workflow that it is a fork of.';
 comment on column dbos.workflows.schedule_name is 'The schedule that enqueued it.';
 comment on column dbos.workflows.serialization is 'The format of its stored payloads.';
+comment on column dbos.workflows.generation is 'How often it has continued as new.';

@@ -75,18 +75,29 @@ class Tasks:
 class Stepper(Coroutine[Any, Any, Any]):
     """Stands between a task and its coroutine, to see when it runs and what it then awaits."""
 
-    __slots__ = ("awaited", "coroutine", "is_library_task", "knows_of_end", "lane", "task", "tasks")
+    __slots__ = (
+        *("awaited", "coroutine", "interruption", "is_library_task", "knows_of_end"),
+        *("lane", "task", "tasks"),
+    )
     task: "BodyTask"
 
     def __init__(self, coroutine: Coroutine[Any, Any, Any], tasks: Tasks, lane: Lane) -> None:
         self.coroutine, self.tasks, self.lane = coroutine, tasks, lane
         self.awaited: Any = None
+        # Takes the place of the task's next CancelledError.
+        self.interruption: BaseException | None = None
         self.is_library_task = self.knows_of_end = False
 
     def send(self, value: Any) -> Any:
+        if self.interruption is not None:
+            # What the task awaited has swallowed its cancellation.
+            return self.throw(asyncio.CancelledError())
         return self._step(self.coroutine.send, value)
 
     def throw(self, *error: Any) -> Any:
+        if self.interruption is not None and isinstance(error[0], asyncio.CancelledError):
+            error, self.interruption = (self.interruption,), None
+            self.task.uncancel()
         return self._step(self.coroutine.throw, *error)
 
     def close(self) -> None:
@@ -131,6 +142,11 @@ class BodyTask(asyncio.Task[Any]):
 
     def get_coro(self) -> Any:
         return self.stepper.coroutine
+
+    def interrupt(self, error: asyncio.CancelledError) -> None:
+        """Cancel what the task awaits, and then raise `error` in it."""
+        self.stepper.interruption = error
+        self.cancel()
 
     def cancel(self, msg: Any = None) -> bool:
         ready = self.stepper.tasks.ready

@@ -12,6 +12,10 @@ begin
         serialization = coalesce(p_item ->> 'serialization', 'portable_json')
     where step.workflow_uuid = p_id and step.function_id = p_step_id;
 
+    perform dbos._answer(
+        p_id, array[request.request_id], null, p_item ->> 'error', p_item ->> 'serialization'
+    )
+    from dbos._request_at(p_id, p_step_id) as request;
     return dbos._recorded_step(p_id, p_step_id);
 end;
 $$;
@@ -58,6 +62,10 @@ begin
         when 'select' then return dbos._select_workflow(p_item);
         when 'send' then return dbos._send_from_workflow(p_item);
         when 'recv' then return dbos._recv(p_item);
+        when 'ask' then return dbos._ask_from_workflow(p_item);
+        when 'get_reply' then return dbos._await_reply(p_item);
+        when 'reply' then return dbos._reply(p_item);
+        when 'hear_cancel' then return dbos._hear_cancel(p_item);
         when 'set_event' then return dbos._set_event(p_item);
         when 'get_event' then return dbos._await_event(p_item);
         when 'write_stream' then return dbos._write_stream(p_item);

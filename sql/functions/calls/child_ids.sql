@@ -32,6 +32,12 @@ language sql stable as $$
     ) as found (part);
 $$;
 
+create or replace function dbos._child_suffix(p_generation integer, p_step_id integer)
+returns text
+language sql immutable as $$
+    select coalesce(p_generation::text || '.', '') || p_step_id::text;
+$$;
+
 create or replace function dbos._is_same_start(
     p_existing dbos.workflow_status, p_child dbos.workflow_status, p_input text
 )
@@ -146,7 +152,10 @@ declare
     v_number integer;
 begin
     foreach v_input in array v_inputs loop
-        v_id := dbos._child_id(p_parent.workflow_uuid, (p_step_id + cardinality(v_ids))::text);
+        v_id := dbos._child_id(
+            p_parent.workflow_uuid,
+            dbos._child_suffix(p_parent.generation, p_step_id + cardinality(v_ids))
+        );
         while not dbos._may_take_child_id(v_id, p_parent, p_child, v_input)
             or v_has_forgotten and v_id = any(v_ids)
         loop

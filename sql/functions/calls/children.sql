@@ -129,8 +129,8 @@ begin
         );
     end if;
 
-    -- A deadline that both share must cancel the parent too, not reach it as its child's error.
-    if v_outcome.status = 'CANCELLED' and not dbos._has_expired(p_item ->> 'workflow_id') then
+    -- A deadline or a cancel that both share must not reach the parent as its child's error.
+    if v_outcome.status = 'CANCELLED' and not dbos._is_stopping(p_item ->> 'workflow_id') then
         return dbos._record_step(p_item, p_child_id => v_child_id, p_error => dbos._engine_error(
             'AwaitedWorkflowCancelled', v_outcome.error::json ->> 'message'
         ));
@@ -146,6 +146,16 @@ begin
     perform from dbos.workflow_status as workflow
     where workflow.workflow_uuid = p_id and workflow.workflow_deadline_epoch_ms <= dbos._now_ms();
     return found;
+end;
+$$;
+
+create or replace function dbos._is_stopping(p_id text)
+returns boolean
+language plpgsql as $$
+begin
+    perform from dbos.workflow_status as workflow
+    where workflow.workflow_uuid = p_id and dbos._is_cancel_unheard(workflow.cancel_state);
+    return found or dbos._has_expired(p_id);
 end;
 $$;
 

@@ -153,6 +153,9 @@ begin
     if not found then
         return dbos._wait_or_time_out(p_item, v_give_up_at);
     end if;
+
+    update dbos.requests as request set received_step_id = (p_item ->> 'step_id')::integer
+    where request.request_id = v_message_id;
     return dbos._record_step(p_item, v_taken.message, null, v_taken.serialization);
 end;
 $$;

@@ -98,7 +98,7 @@ language sql immutable as $$
     select 'its code has changed: ';
 $$;
 
--- Gives up one locked run. p_cause is `handed_over`, `crashed`, `expired`, `parked` or `diverged`.
+-- Gives up one locked run.
 create or replace function dbos._release(p_id text, p_cause text, p_reason text)
 returns void
 language plpgsql as $$
@@ -109,7 +109,9 @@ begin
     from dbos.workflow_status as workflow
     where workflow.workflow_uuid = p_id;
 
-    if v_row.workflow_deadline_epoch_ms <= dbos._now_ms() then
+    if p_cause = 'cancelled' then
+        perform dbos._halt(array[p_id], 'CANCELLED', 'it was asked to cancel, and has cleaned up');
+    elsif v_row.workflow_deadline_epoch_ms <= dbos._now_ms() then
         perform dbos._halt(array[p_id], 'CANCELLED', dbos._deadline_reason());
     elsif p_cause = 'parked' then
         perform dbos._park(p_id, p_reason);
@@ -156,7 +158,8 @@ begin
             perform dbos._release(
                 v_item.workflow_id,
                 dbos._checked_choice(
-                    'cause', v_item.cause, '{handed_over,crashed,expired,parked,diverged}'
+                    'cause', v_item.cause,
+                    '{handed_over,crashed,expired,parked,diverged,cancelled}'
                 ),
                 v_item.reason
             );

@@ -115,6 +115,8 @@ begin
             'seed', coalesce(workflow.seed, md5(p_id)::uuid),
             'now', p_now,
             'format', coalesce(workflow.log_format, 1),
+            'generation', workflow.generation,
+            'cancel', workflow.cancel_state,
             'steps', dbos._steps_between(p_id, p_first_step, 2147483647, p_now),
             'marks', (
                 select json_agg(json_build_object(
@@ -162,11 +164,12 @@ language sql stable as $$
             ) then json_build_object('is_paged', true)
             when kept.has_history
                 then dbos._read_history(p_reader_format, p_row.workflow_uuid, p_now)
-            when p_reader_format > 1 then json_build_object(
+            when p_reader_format > 1 then json_strip_nulls(json_build_object(
                 'began_at', coalesce(p_row.began_at, p_now),
                 'seed', coalesce(p_row.seed, md5(p_row.workflow_uuid)::uuid),
-                'now', p_now, 'format', coalesce(p_row.log_format, 1)
-            )
+                'now', p_now, 'format', coalesce(p_row.log_format, 1),
+                'generation', p_row.generation, 'cancel', p_row.cancel_state
+            ))
         end
     from (
         select

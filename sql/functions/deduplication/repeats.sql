@@ -73,7 +73,7 @@ language plpgsql as $$
 begin
     if exists (
         select from dbos.notifications as sent
-        where sent.message_uuid = p_message_id and (
+        where sent.message_uuid = p_message_id and not dbos._is_spent(sent) and (
             coalesce(sent.topic, '__null__topic__') <> p_topic
             or dbos._payloads_differ(
                 sent.message, sent.serialization, p_message, p_serialization, false

@@ -152,6 +152,8 @@ begin
             dbos._call_hint('cancel_workflow', workflow_id);
     end if;
 
+    return query select * from dbos._explain_cancel(v_row);
+
     if v_row.status = 'PENDING' and num_nonnulls(v_row.owner_xid, v_row.executor_id) > 0 then
         return query
         select * from dbos._explain_owner(v_row)

@@ -21,7 +21,7 @@ begin
     where step.workflow_uuid = p_step.workflow_uuid and step.function_id = p_step.function_id - 1;
     if found then
         -- A wait for a result need not have a limit. If it has, that was recorded first.
-        return v_before.function_name in ('DBOS.recv', 'DBOS.getEvent')
+        return v_before.function_name in ('DBOS.recv', 'DBOS.getEvent', 'DBOS.getReply')
             or v_before.function_name = 'DBOS.getResult'
             and v_before.task is not distinct from p_step.task
             and (p_step.started_at_epoch_ms <= v_before.completed_at_epoch_ms) is true;

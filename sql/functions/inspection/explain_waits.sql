@@ -13,6 +13,7 @@ language sql stable as $$
             when 'message' then 'DBOS.recv'
             when 'event' then 'DBOS.getEvent'
             when 'stream' then 'DBOS.readStream'
+            when 'reply' then 'DBOS.getReply'
             when 'outcome' then case
                 when wait.alike = 1 or wait.awaits_all then 'DBOS.getResult'
                 else 'DBOS.selectWorkflow'
@@ -21,6 +22,7 @@ language sql stable as $$
         case wait.kind
             when 'message' then 'a message ' || dbos._say_topic(wait.key)
             when 'event' then format('event %L of workflow %L', wait.key, wait.subject_id)
+            when 'reply' then format('a reply from workflow %L', wait.subject_id)
             when 'stream' then format(
                 'value %s of stream %L of workflow %L',
                 wait.stream_offset, wait.key, wait.subject_id
@@ -36,6 +38,11 @@ language sql stable as $$
             stored.*, count(*) over (partition by stored.step_id, stored.kind) as alike
         from dbos.waits as stored
         where stored.workflow_uuid = p_id and stored.kind not in ('retry', 'result')
+            -- The end of the workflow that was asked, or writes the stream, is a part of that wait.
+            and not (stored.kind = 'outcome' and stored.step_id in (
+                select other.step_id from dbos.waits as other
+                where other.workflow_uuid = p_id and other.kind in ('reply', 'stream')
+            ))
         order by stored.step_id, stored.kind, stored.wait_id
     ) as wait;
 $$;

@@ -147,6 +147,7 @@ language sql stable as $$
         )
     from dbos.notifications as sent
     where sent.consumed and sent.arrival is not null and sent.discarded_at is null
+        and not dbos._is_spent(sent)
     group by sent.destination_uuid, sent.consumed_by_function_id
     having count(*) > 1 or not exists (
         select from dbos.operation_outputs as step

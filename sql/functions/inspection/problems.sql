@@ -88,6 +88,26 @@ begin
 end;
 $$;
 
+-- Each wake-up replays a whole history, so a workflow that goes on for ever must shed it.
+create or replace function dbos._history_problems()
+returns table (problem text, subject text, workflows bigint, detail text, hint text)
+language sql set jit = off as $$
+    select
+        'long_history', min(workflow.workflow_uuid), count(*),
+        format(
+            'A run of %L has a history of over 2,500 steps, which each wake-up replays. If it '
+            'loops, have it call continue_as_new.', workflow.name
+        ),
+        null
+    from dbos.workflow_status as workflow
+    where workflow.status = 'PENDING' and (
+        select true from dbos.operation_outputs as step
+        where step.workflow_uuid = workflow.workflow_uuid and step.function_id >= 2500
+        limit 1
+    )
+    group by workflow.application_name, workflow.name;
+$$;
+
 -- Queues and partitions where every slot is held by a workflow that waits for one behind it.
 create or replace function dbos._slot_problems()
 returns table (problem text, subject text, workflows bigint, detail text, hint text)

@@ -15,9 +15,11 @@ language sql immutable as $$
         'bigint, text, integer, text, text, text, bigint, text)',
         'dbos.send_message(text, json, text, text)',
         'dbos.submit_messages(jsonb)',
+        'dbos.submit_request(text, text, text, text, text)',
         'dbos.submit_workflows(jsonb)'
     ]),
     ('reader', array[
+        'dbos.ask_workflow(text, json, text, interval, text, text, json, json)',
         'dbos.check_conditions(jsonb)',
         'dbos.check_invariants()',
         'dbos.event_value(text, text)',
@@ -41,6 +43,7 @@ language sql immutable as $$
         'boolean, text, jsonb)',
         'dbos.read_history(text, text, integer)',
         'dbos.read_stream(text, text, integer)',
+        'dbos.request_outcome(text, text)',
         'dbos.stream_values(text, text, integer, integer)',
         'dbos.wait_workflow(text, interval, text, json, json)',
         'dbos.want_wakeups(text, boolean)',
@@ -65,6 +68,8 @@ language sql immutable as $$
         'dbos.recover_workflows(text[], text)',
         'dbos.register_queue(text, integer, integer, integer, interval, integer, integer, '
         'integer, interval, interval, text, text, text, boolean)',
+        'dbos.request_cancel(text, interval, boolean)',
+        'dbos.request_cancels(text[], interval, boolean)',
         'dbos.resume_queue(text)',
         'dbos.resume_schedule(text)',
         'dbos.resume_workflow(text, text, text, boolean, boolean)',
@@ -90,6 +95,7 @@ language sql immutable as $$
         'dbos.checkpoint_steps(jsonb)',
         'dbos.claim_workflows(text, text, integer, integer, boolean)',
         'dbos.commit_step(jsonb)',
+        'dbos.continue_workflows(jsonb)',
         'dbos.fail_attempts(jsonb)',
         'dbos.finish_workflows(jsonb)',
         'dbos.fire_schedule(jsonb)',

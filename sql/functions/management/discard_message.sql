@@ -39,7 +39,7 @@ begin
         dbos._to_timestamp(sent.discarded_at),
         case when with_payloads then dbos._to_jsonb(sent.message) end, sent.serialization
     from dbos.notifications as sent
-    where sent.destination_uuid = workflow_id
+    where sent.destination_uuid = workflow_id and not dbos._is_spent(sent)
     order by sent.arrival nulls first, sent.created_at_epoch_ms;
 end;
 $$;
@@ -79,6 +79,9 @@ begin
     update dbos.notifications as sent
     set consumed = true, consumed_by_function_id = null, discarded_at = dbos._now_ms()
     where sent.message_uuid = v_sent.message_uuid;
+    perform dbos._leave_unanswered(workflow_id, array[v_sent.message_uuid], format(
+        'the request to workflow %L was discarded', workflow_id
+    ));
     return 'discarded';
 end;
 $$;

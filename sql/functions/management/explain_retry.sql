@@ -17,7 +17,8 @@ begin
         select from dbos.operation_outputs as step
         where step.workflow_uuid = p_step.workflow_uuid
             and step.function_id = p_step.function_id - 1
-            and step.function_name in ('DBOS.getResult', 'DBOS.recv', 'DBOS.getEvent')
+            and step.function_name
+                in ('DBOS.getResult', 'DBOS.recv', 'DBOS.getEvent', 'DBOS.getReply')
             and dbos._has_failed(step)
     );
 end;

@@ -35,7 +35,13 @@ begin
         recovery_attempts = 0,
         excused_attempts = null,
         owner_xid = null,
-        workflow_deadline_epoch_ms = null,
+        -- A cancel that was requested stands until the workflow has ended.
+        cancel_state =
+            case when not dbos._has_ended(workflow.status) then workflow.cancel_state end,
+        workflow_deadline_epoch_ms = case
+            when workflow.cancel_state is not null and not dbos._has_ended(workflow.status)
+                then workflow.workflow_deadline_epoch_ms
+        end,
         deduplication_id = case
             when dbos._is_active(workflow.status) and not workflow.is_debounced
                 and workflow.queue_name = p_row.queue_name and p_row.queue_partition_key is null
@@ -138,7 +144,7 @@ begin
 
         if outcome = 'resumed' then
             v_to := dbos._placed(v_row, queue_name, partition_key, null);
-            perform dbos._warn_of_resume(v_row, v_to);
+            perform dbos._warn_of_resume(v_row, v_to), dbos._warn_of_clean_up(v_row);
             perform dbos._retry(v_to);
             v_resumed := v_resumed || workflow_id;
             v_row.status := 'ENQUEUED';

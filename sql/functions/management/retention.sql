@@ -93,6 +93,18 @@ $$;
 comment on function dbos.set_retention is
 'Has workers delete workflows that finished more than `keep` ago. Null turns that off.';
 
+create or replace function dbos._has_step_for(p_id text, p_child_id text)
+returns boolean
+language sql stable as $$
+    select exists (
+        select from dbos.operation_outputs as step
+        where step.child_workflow_id = p_child_id and step.workflow_uuid || '' = p_id
+        union all
+        select from dbos.waits as wait
+        where wait.subject_id = p_child_id and wait.workflow_uuid || '' = p_id
+    );
+$$;
+
 -- True while a workflow that is unfinished, or ended after p_cutoff, started, joined or awaits this
 -- one: even a finished one needs it to be retried or rewound. So it does for p_depth generations
 -- more, through parents that outlived their children.
@@ -115,6 +127,9 @@ begin
                 where wait.subject_id = p_row.workflow_uuid
             )
         ) and case
+            -- Its parent has continued as new since, and has no record of it.
+            when workflow.generation is not null
+                and not dbos._has_step_for(workflow.workflow_uuid, p_row.workflow_uuid) then false
             when not dbos._has_ended(workflow.status) or workflow.completed_at >= p_cutoff then true
             when p_depth > 0 and workflow.workflow_uuid = p_row.parent_workflow_id
                 and workflow.completed_at >= p_row.completed_at

@@ -48,6 +48,10 @@ begin
     where failed.workflow_uuid = p_id
         and (failed.function_id >= p_from or failed.function_id = any(p_also));
 
+    update dbos.requests as request set reply_step_id = null
+    where request.workflow_uuid = p_id and request.received_step_id is not null
+        and (request.reply_step_id >= p_from or request.reply_step_id = any(p_also));
+
     delete from dbos.cancelled_calls as cancelled
     where cancelled.workflow_uuid = p_id and cancelled.next_function_id > p_from;
 
@@ -115,10 +119,11 @@ begin
 
     if p_from = 0 then
         update dbos.workflow_status as workflow set log_format = null
-        where workflow.workflow_uuid = p_id and workflow.log_format is not null and not exists (
-            select from dbos.issued_keys as issued
-            where issued.workflow_uuid = p_id and issued.variant > 0
-        );
+        where workflow.workflow_uuid = p_id and workflow.log_format is not null
+            and workflow.generation is null and workflow.cancel_state is null and not exists (
+                select from dbos.issued_keys as issued
+                where issued.workflow_uuid = p_id and issued.variant > 0
+            );
     end if;
 end;
 $$;

@@ -6,7 +6,7 @@ create or replace function dbos._change(p_kind text, p_key text)
 returns text
 language sql immutable as $$
     select case
-        when p_kind in ('event', 'stream') then p_kind || ' ' || p_key
+        when p_kind in ('event', 'stream', 'reply') then p_kind || ' ' || p_key
         when p_kind = 'result' then 'outcome'
         else p_kind
     end;

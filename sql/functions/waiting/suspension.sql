@@ -18,6 +18,10 @@ begin
             perform from dbos.workflow_events as event
             where event.workflow_uuid = p_subject_id and event.key = p_key;
             return found;
+        when 'reply' then
+            perform from dbos.requests as request
+            where request.request_id = p_key and request.serialization is null;
+            return not found;
         when 'stream' then
             -- A stream may be closed short of the offset.
             return (
@@ -87,7 +91,10 @@ begin
     into v_wake_at, v_has_subject
     from stored;
 
-    perform dbos._disown(array[p_id], false, v_wake_at);
+    -- The run may not have known of this, and then the request did not wake it.
+    update dbos.workflow_status as workflow set cancel_state = dbos._at_rest(workflow.cancel_state)
+    where workflow.workflow_uuid = p_id and workflow.cancel_state = 'requested';
+    perform dbos._disown(array[p_id], false, case when found then v_now else v_wake_at end);
 
     -- What it waits for may have happened since it last looked, or be committing now.
     if v_has_subject then

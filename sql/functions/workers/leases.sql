@@ -195,8 +195,13 @@ begin
     return query
     select run.key, run.value, coalesce((
         select case
-            when dbos._is_held(workflow.status, workflow.owner_xid, run.value) then 'held'
-            when workflow.end_reason = dbos._deadline_reason() then 'expired'
+            when dbos._is_held(workflow.status, workflow.owner_xid, run.value) then case
+                when dbos._is_cancel_unheard(workflow.cancel_state) then 'cancelling'
+                else 'held'
+            end
+            when workflow.end_reason
+                in (dbos._deadline_reason(), dbos._grace_reason(workflow.cancel_state))
+                then 'expired'
         end
         from dbos.workflow_status as workflow
         where workflow.workflow_uuid = run.key

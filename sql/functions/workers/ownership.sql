@@ -82,7 +82,12 @@ begin
 
     update dbos.workflow_status as workflow
     set status = p_status,
-        end_reason = p_reason,
+        end_reason = coalesce(
+            dbos._grace_reason(case p_reason
+                when dbos._deadline_reason() then workflow.cancel_state
+            end),
+            p_reason
+        ),
         completed_at = dbos._now_ms(),
         updated_at = dbos._now_ms(),
         home_queue_name = coalesce(workflow.queue_name, workflow.home_queue_name),
