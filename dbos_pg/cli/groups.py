@@ -9,15 +9,15 @@ from dbos_pg.cli.dry_run import with_dry_run
 from dbos_pg.cli.filters import with_selection
 from dbos_pg.cli.options import DiscreetCommand
 
-# Every other command takes --dry-run.
-_ONLY_READ = {"list", "show", "steps", "messages", "explain", "result"}
+# These only read, but for `ask`, which gets no reply unless it commits.
+_NO_DRY_RUN = {"list", "show", "steps", "messages", "explain", "result", "ask"}
 
 
 def _group(name: str, help: str, **commands: Callable[..., None]) -> typer.Typer:
     group = typer.Typer(name=name, help=help, no_args_is_help=True)
     for command, function in commands.items():
         add = group.command(command.replace("_", "-"), cls=DiscreetCommand)
-        add(function if command in _ONLY_READ else with_dry_run(function))
+        add(function if command in _NO_DRY_RUN else with_dry_run(function))
     return group
 
 
@@ -32,6 +32,7 @@ workflow = _group(
     result=inspecting.result,
     enqueue=producing.enqueue,
     send=producing.send,
+    ask=producing.ask,
     discard_message=messages.discard,
     cancel=with_selection(managing.cancel),
     resume=with_selection(managing.resume),

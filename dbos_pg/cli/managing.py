@@ -39,10 +39,19 @@ FromStep = Annotated[int, typer.Option(min=0, metavar="N", help="The first step 
 
 
 def cancel(
-    ids: Ids, children: Children = False, as_json: AsJson = False, database_url: DatabaseUrl = None
+    ids: Ids,
+    children: Children = False,
+    grace: Annotated[
+        timedelta | None, duration_option(help="Give their bodies this long to clean up.")
+    ] = None,
+    as_json: AsJson = False,
+    database_url: DatabaseUrl = None,
 ) -> None:
     """Cancel workflows."""
-    _apply("cancel_workflows", "cancelled", ids, as_json, database_url, children=children)
+    function, wanted = (
+        ("request_cancels", "requested") if grace else ("cancel_workflows", "cancelled")
+    )
+    _apply(function, wanted, ids, as_json, database_url, children=children, grace=grace or None)
 
 
 def delete(

@@ -1,10 +1,12 @@
-"""`dbos-pg workflow enqueue` and `send`."""
+"""`dbos-pg workflow enqueue`, `send` and `ask`."""
 
 from datetime import timedelta
 from typing import Annotated
 
 import typer
 
+from dbos_pg.api.rows import readable_cursor
+from dbos_pg.cli.inspecting import EXIT_UNFINISHED
 from dbos_pg.cli.options import (
     Application,
     AsJson,
@@ -20,8 +22,17 @@ from dbos_pg.cli.options import (
 )
 from dbos_pg.cli.output import is_dry_run, say
 from dbos_pg.cli.parsing import parse_json
-from dbos_pg.cli.printing import Row, print_json, print_lines
+from dbos_pg.cli.printing import Row, compact, error_line, print_json, print_lines
 from dbos_pg.cli.session import session
+from dbos_pg.errors import DBOSError
+
+Message = Annotated[
+    str, typer.Argument(parser=parse_json, metavar="MESSAGE", help="JSON. - reads standard input.")
+]
+Topic = Annotated[str | None, text_option(help="The topic that it receives on.")]
+MessageKey = Annotated[
+    str | None, text_option(metavar="KEY", help="Deliver only one message with this key.")
+]
 
 
 def enqueue(
@@ -86,14 +97,9 @@ def enqueue(
 
 def send(
     workflow_id: WorkflowId,
-    message: Annotated[
-        str,
-        typer.Argument(parser=parse_json, metavar="MESSAGE", help="JSON. - reads standard input."),
-    ],
-    topic: Annotated[str | None, text_option(help="The topic that it receives on.")] = None,
-    idempotency_key: Annotated[
-        str | None, text_option(metavar="KEY", help="Deliver only one message with this key.")
-    ] = None,
+    message: Message,
+    topic: Topic = None,
+    idempotency_key: MessageKey = None,
     database_url: DatabaseUrl = None,
 ) -> None:
     """Send a message to a workflow."""
@@ -107,6 +113,36 @@ def send(
     )
     if is_sent:
         say(f"Sent to {workflow_id}.")
+
+
+def ask(
+    workflow_id: WorkflowId,
+    message: Message,
+    topic: Topic = None,
+    timeout: Annotated[
+        timedelta | None, duration_option(help="Wait at most this long, instead of a minute.")
+    ] = None,
+    idempotency_key: MessageKey = None,
+    as_json: AsJson = False,
+    database_url: DatabaseUrl = None,
+) -> None:
+    """Ask a workflow, and print its reply. Exits with 1 if it refuses, and 3 if it is silent."""
+    patience = timedelta(minutes=1) if timeout is None else timeout
+    with session(database_url) as database:
+        # The procedure commits, so it cannot be in a transaction.
+        [row] = readable_cursor(database.connection).execute(
+            "call dbos.ask_workflow(%s, %s, %s, %s, %s)",
+            [workflow_id, message, topic, patience, idempotency_key],
+        )
+    if as_json:
+        print_json(row)
+    elif row["status"] == "replied":
+        print_lines([compact(row["reply"])])
+    if row["status"] == "waiting":
+        say(error_line(row["error"]))
+        raise typer.Exit(EXIT_UNFINISHED)
+    if row["status"] == "rejected":
+        raise DBOSError(error_line(row["error"]))
 
 
 def print_new_id(workflow_id: str, as_json: bool, **more: object) -> None:

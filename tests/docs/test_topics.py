@@ -215,8 +215,17 @@ def test_management(app, open_page):
     def approval():
         return dbos.recv(timeout=None, type=int)
 
-    page = open_page("management.md")
+    calls = []
+    page = open_page("management.md", **stand_ins(dbos.step, calls, "reserve", "release"))
+    page.run("def hold_seat")
     app.launch()
+    handle = page.names["hold_seat"].options(workflow_id="seat-12").start("12")
+    wait_until(lambda: calls)
+    page.run("request_cancel")
+    with pytest.raises(dbos.WorkflowCancelled):
+        handle.result(30)
+    assert calls == ["reserve", "release"]
+
     handle = flaky.options(workflow_id="order-17", attributes={"tenant": "acme"}).start()
     with pytest.raises(ConnectionError):
         handle.result(30)

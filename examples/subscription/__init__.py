@@ -1,0 +1,1 @@
+"""A subscription that bills each month, for years."""
