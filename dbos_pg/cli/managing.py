@@ -48,10 +48,11 @@ def cancel(
     database_url: DatabaseUrl = None,
 ) -> None:
     """Cancel workflows."""
-    function, wanted = (
-        ("request_cancels", "requested") if grace else ("cancel_workflows", "cancelled")
-    )
-    _apply(function, wanted, ids, as_json, database_url, children=children, grace=grace or None)
+    if grace:
+        how = {"grace": grace, "children": children}
+        _apply("request_cancels", "requested", ids, as_json, database_url, **how)
+    else:
+        _apply("cancel_workflows", "cancelled", ids, as_json, database_url, children=children)
 
 
 def delete(

@@ -1,7 +1,7 @@
 """Raises CancelRequested in an async body.
 
-New calls are held back until the running steps have been heard. Then a call of the run's own records
-the place in the log, and on hearing that the body's task and all unheard calls are cancelled.
+New calls are held back until the running steps have been heard. Then a call of the run's own
+records the place in the log, and on hearing that the body's task and unheard calls are cancelled.
 """
 
 import contextvars

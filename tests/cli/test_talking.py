@@ -26,10 +26,9 @@ def undone(app):
 
 
 def test_ask_prints_the_reply_or_says_why_there_is_none(run, undone):
-    assert run("workflow ask w 4 --topic n --idempotency-key k")[:2] == (0, '{"twice":8}\n')
-    assert run("workflow ask w 4 --topic n --idempotency-key k --json").json["reply"] == {
-        "twice": 8
-    }
+    assert run("workflow ask w 4 --topic n --idempotency-key k")[:2] == (0, '{"twice": 8}\n')
+    repeated = run("workflow ask w 4 --topic n --idempotency-key k --json")
+    assert repeated.json["reply"] == {"twice": 8}
     assert run("workflow ask w - --topic n", stdin="-1") == (1, "", "error: ValueError: negative\n")
 
     unheard = run("workflow ask w 1 --timeout 0s")

@@ -4,10 +4,11 @@ import asyncio
 import base64
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from types import SimpleNamespace
 from unittest.mock import AsyncMock
+from uuid import UUID, uuid4
 
 import pydantic
 import pytest
@@ -277,7 +278,9 @@ def test_deploys(make_app, open_page):
 
 def test_payloads(db, database_url, open_page):
     fernet = SimpleNamespace(encrypt=base64.b64encode, decrypt=base64.b64decode)
-    page = open_page("payloads.md", fernet=fernet, json=json)
+    known = {"dataclass": dataclass, "field": field, "UUID": UUID, "uuid4": uuid4}
+    page = open_page("payloads.md", fernet=fernet, json=json, **known)
+    page.run("class Order")
     page.run("class Encrypted")
     app = page.names["app"]
     echo = stand_ins(app.workflow, [], "echo")["echo"]

@@ -18,7 +18,6 @@ def test_three_years_of_bills_with_a_change_of_plan_and_a_refund(server, databas
     def go_to_the_middle_of(month):
         starts, ends = (example.months_after(anchor, each) for each in (month - 1, month))
         clock.advance(starts + (ends - starts) / 2 - clock.now())
-        return ends
 
     enqueue, change, cancel = re.findall(r"^ +(\w+ dbos\..*;)$", example.__doc__, re.M)
     clock = Clock(db)

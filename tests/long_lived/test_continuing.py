@@ -74,9 +74,9 @@ def test_no_message_is_lost_or_repeated_though_a_receive_races_it(app, client):
             await dbos.sleep_async(0)
             if stray.done():
                 seen.append(stray.result())
-        if len(seen) == 40:
-            return seen
-        dbos.continue_as_new(seen)
+        if len(seen) < 40:
+            dbos.continue_as_new(seen)
+        return seen
 
     with app:
         handle = gather.options(workflow_id="w").start([])
@@ -149,7 +149,7 @@ def test_children_that_someone_may_want_are_left_to_retention(app, db):
     @app.workflow
     def parent(passed_on=None):
         if passed_on:
-            return dbos.recv(timeout=None)
+            dbos.recv(timeout=None)
         child.options(workflow_id="named")(1)
         child.start(2)
         kept = child.start(3)

@@ -61,7 +61,7 @@ begin
             where step.child_workflow_id = child.workflow_uuid
         )
         and not exists (select from dbos.waits as wait where wait.subject_id = child.workflow_uuid)
-    for update of child skip locked;
+    for update skip locked;
 end;
 $$;
 

@@ -23,6 +23,7 @@ so your editor shows each parameter's type.
 TOPICS = {
     "children.md": ("composing", "racing"),
     "deploys.md": ("patching",),
+    "long-lived.md": ("continuing", "requests"),
     "management.md": ("listing", "managing"),
     "queues.md": ("producing", "queues"),
     "schedules.md": ("schedules",),
@@ -37,6 +38,7 @@ CLASSES = {
     dbos.Workflow: "See [Starting](workflows.md#starting).",
     dbos.WorkflowHandle: "Its `workflow_id` is the id. See [Outcomes](workflows.md#outcomes).",
     dbos.StepHandle: "From `step.start(...)`. See [Side by side](workflows.md#steps-side-by-side).",
+    dbos.Request: "From `recv_request`. See [Ask and reply](long-lived.md#ask-and-reply).",
     dbos.CancellationToken: "See [Cancellation](workflows.md#step-timeouts-and-cancellation).",
     dbos.Serializer: "For your own format. See [Other formats](payloads.md#other-formats).",
 }
