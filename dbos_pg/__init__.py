@@ -86,10 +86,12 @@ from dbos_pg.errors import (
     WrongInstance,
 )
 from dbos_pg.payloads import Serializer
+from dbos_pg.run.middleware import AttemptInfo, Middleware, RunInfo, StartInfo
 
 __all__ = [
     "DBOS",
     "INHERIT",
+    "AttemptInfo",
     "AwaitedWorkflowCancelled",
     "CancelRequested",
     "CancellationToken",
@@ -101,6 +103,7 @@ __all__ = [
     "InsideStep",
     "InvalidArgument",
     "Message",
+    "Middleware",
     "NoReply",
     "NotInWorkflow",
     "NotLaunched",
@@ -109,10 +112,12 @@ __all__ = [
     "RateLimit",
     "RecordedStep",
     "Request",
+    "RunInfo",
     "Schedule",
     "SchemaError",
     "SerializationError",
     "Serializer",
+    "StartInfo",
     "StepBuiltElsewhere",
     "StepHandle",
     "StepState",

@@ -52,9 +52,10 @@ from dbos_pg.errors import (
     WorkflowConflict,
     WrongInstance,
 )
-from dbos_pg.payloads import Formats, Serializers
+from dbos_pg.payloads import ContextVars, Formats, Serializers
 from dbos_pg.run.context import Place, place, tag_log_records
 from dbos_pg.run.definition import Definition, Key
+from dbos_pg.run.middleware import Hooks, Middleware
 from dbos_pg.run.run import Run
 from dbos_pg.worker.config import Config
 from dbos_pg.worker.worker import Worker
@@ -72,6 +73,7 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
     sessions, and `direct_url` goes around it, for the lease and for notifications. `strict` refuses
     what would otherwise only be warned of, such as a stored field that its type lacks. With
     `reserialize`, a workflow enqueued as portable JSON moves to its own format as it starts.
+    `middleware` wraps starts, runs and steps, and `context_vars` travel with each workflow.
     """
 
     def __init__(
@@ -93,6 +95,8 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
         direct_url: str | None = None,
         strict: bool = False,
         reserialize: bool | None = None,
+        middleware: Iterable[Middleware] = (),
+        context_vars: ContextVars = (),
     ) -> None:
         require_text(name=name, database_url=database_url, version=version, executor_id=executor_id)
         require_text(direct_url=direct_url)
@@ -114,7 +118,10 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
         self._database_url, self._migrate = database_url, migrate
         self._pool_mode, self._direct_url = pool_mode, direct_url
         self._shutdown_timeout = to_seconds("shutdown_timeout", shutdown_timeout)
-        self._formats = Formats(serializer, is_strict=strict, reserializes=reserialize)
+        self._formats = Formats(
+            serializer, is_strict=strict, reserializes=reserialize, context_vars=context_vars
+        )
+        self._hooks = Hooks(middleware)
         self._definitions: dict[Key, Definition] = {}
         # What each launch stores, by kind and name.
         self._declarations: dict[tuple[str, str], Call] = {}
@@ -270,7 +277,9 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
                 (install if self._migrate else require_installed)(connection)
                 tag_log_records()
                 engine = Engine(settings, config.pool_size, direct)
-                worker = Worker(config, dict(self._definitions), engine, self._formats, loop)
+                worker = Worker(
+                    config, dict(self._definitions), engine, self._formats, self._hooks, loop
+                )
                 self._worker, launched[worker] = worker, self
                 try:
                     self._store_declarations(worker, connection)

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from collections.abc import Iterable
 from typing import Self
 
 from dbos_pg.api.listing import Listing
@@ -16,13 +17,15 @@ from dbos_pg.core.operations import Operation
 from dbos_pg.db.connection import PoolMode, connection_settings, direct_settings, open_connection
 from dbos_pg.db.engine import Engine
 from dbos_pg.errors import NotLaunched
-from dbos_pg.payloads import Formats, Serializers
+from dbos_pg.payloads import ContextVars, Formats, Serializers
+from dbos_pg.run.middleware import Hooks, Middleware
 
 
 class Client(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
     """Enqueues, awaits and manages workflows. It starts no worker, and connects at first use.
 
     `strict` refuses what would otherwise only be warned of, such as a value that loses data.
+    `middleware` wraps its starts, and `context_vars` are stored with them.
     """
 
     def __init__(
@@ -35,6 +38,8 @@ class Client(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
         pool_mode: PoolMode | None = None,
         direct_url: str | None = None,
         strict: bool = False,
+        middleware: Iterable[Middleware] = (),
+        context_vars: ContextVars = (),
     ) -> None:
         require_text(database_url=database_url, application=application, direct_url=direct_url)
         self.application = self._application = application
@@ -42,7 +47,8 @@ class Client(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
         self._direct = direct_settings(direct_url)
         self._pool_size = require_count("pool_size", pool_size)
         self._is_strict = bool(strict)
-        self._formats = Formats(serializer, is_strict=strict)
+        self._formats = Formats(serializer, is_strict=strict, context_vars=context_vars)
+        self._hooks = Hooks(middleware)
         self._open_engine: Engine | None = None
         self._is_closed = False
         self._lock = threading.Lock()

@@ -15,11 +15,13 @@ from dbos_pg.db.watcher import Condition
 from dbos_pg.errors import DatabaseUnavailable, InvalidArgument
 from dbos_pg.payloads import Formats, Hint
 from dbos_pg.run.context import Place
+from dbos_pg.run.middleware import Hooks
 from dbos_pg.run.run import Run
 
 
 class EngineAccess(ABC):
     _formats: Formats
+    _hooks: Hooks
     _application: str | None
     _is_strict: bool
 

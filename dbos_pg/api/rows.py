@@ -1,6 +1,6 @@
 """Rows of the views, as Python objects."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -54,6 +54,7 @@ class WorkflowStatus:
     output: Any = None
     error: Any = None
     generation: int = 0
+    context: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,7 @@ class StoredMessage:
     serialization: str | None
 
 
-_COLUMNS = [field.name for field in fields(WorkflowStatus) if field.default is not None]
+_COLUMNS = [each.name for each in fields(WorkflowStatus) if each.default is not None]
 _QUERY = f"select {', '.join(_COLUMNS)} from dbos.workflows where workflow_id = %s"
 
 
@@ -177,7 +178,7 @@ def read_status(connection: Connection, workflow_id: str) -> WorkflowStatus:
 def read_rows(connection: Connection, call: Call, kind: type[Row]) -> list[Row]:
     """Ignores columns that a newer schema adds."""
     rows = readable_cursor(connection).execute(call.statement, call.parameters)
-    return [kind(**{field.name: row[field.name] for field in fields(kind)}) for row in rows]
+    return [kind(**{each.name: row[each.name] for each in fields(kind)}) for row in rows]
 
 
 def readable_cursor(connection: Connection) -> psycopg.Cursor[dict[str, Any]]:

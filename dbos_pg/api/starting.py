@@ -9,8 +9,9 @@ from dbos_pg.core.operations import Operation
 from dbos_pg.db.callers_transaction import call_in_transaction
 from dbos_pg.db.calls import Call, to_json
 from dbos_pg.db.writes import Item, Write
-from dbos_pg.errors import InsideStep, WorkerUnknown
+from dbos_pg.errors import InsideStep, InvalidArgument, WorkerUnknown
 from dbos_pg.run.definition import Definition
+from dbos_pg.run.middleware import StartInfo, around
 from dbos_pg.run.run import Run
 from dbos_pg.tracing import current_traceparent
 from dbos_pg.worker.worker import Worker
@@ -21,6 +22,8 @@ def start_workflows(
     request: Item,
     connection: Any,
     local: tuple[Worker, Definition] | None = None,
+    *,
+    is_awaited: bool = False,
 ) -> Operation[list[str]]:
     """Gives the ids. `local` is the worker that should run a direct start if it has room."""
     here = access._place()
@@ -29,15 +32,39 @@ def start_workflows(
     if (traceparent := current_traceparent()) is not None:
         request["traceparent"] = traceparent
     runs_here = local if request.get("direct") and "many" not in request else None
+    start = StartInfo(name, request.get("queue_name"), None, False, connection)
     if isinstance(here, Run):
-        return start_children(here, request, runs_here and runs_here[1])
-    if here is not None and connection is None:
-        raise InsideStep(f"{name} cannot be started in {here}: start it from the workflow's body")
-    # Bringing the ids makes the call safe to repeat.
-    request["ids"] = [new_id() for _ in request["inputs"]]
-    if runs_here is not None and connection is None:
-        return _start_directly(access, request, *runs_here)
-    return _submit(access, request, connection)
+        start.parent_id, start.is_replay = here.workflow_id, here.is_replaying
+        # Its ids are taken at the call, and its request is read when that is sent.
+        children = start_children(here, request, runs_here and runs_here[1])
+    else:
+        # Bringing the ids makes the call safe to repeat.
+        request["ids"] = [new_id() for _ in request["inputs"]]
+
+    def send() -> Operation[list[str]]:
+        if start.connection is not None:
+            access._check_connection(start.connection)
+            if is_awaited:
+                raise InvalidArgument(f"{name} cannot run before `connection` commits: use start()")
+        elif isinstance(here, Run):
+            return children
+        elif here is not None:
+            raise InsideStep(
+                f"{name} cannot be started in {here}: start it from the workflow's body"
+            )
+        elif runs_here is not None:
+            return _start_directly(access, request, *runs_here)
+        return _submit(access, request, start.connection)
+
+    def in_hooks() -> Operation[list[str]]:
+        with around(access._hooks.start, start):
+            # Inside the hooks, so that they can add to it.
+            if context := access._formats.context_vars.capture():
+                request["context"] = context
+            start.workflow_ids = ids = yield from send()
+        return ids
+
+    return in_hooks()
 
 
 def _submit(access: EngineAccess, request: Item, connection: Any) -> Operation[list[str]]:

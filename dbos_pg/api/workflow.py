@@ -75,8 +75,6 @@ class Workflow(Generic[P, R, C]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> C:
         name = self._definition.name
-        if self._options.get("connection") is not None:
-            raise InvalidArgument(f"{name} cannot run before `connection` commits: use start()")
         result: Any
         if self._definition.is_async:
             here = refuse_in_sync_workflow(name, f"call {name}.start(...).result()")
@@ -114,11 +112,14 @@ class Workflow(Generic[P, R, C]):
 
     start_many, start_many_async = twins(_start_many, can_race=False)
 
-    def _start(self, args: Any, kwargs: Any) -> Operation[WorkflowHandle[R]]:
-        return mapped(self._start_all([(args, kwargs)]), lambda handles: handles[0])
+    def _start(
+        self, args: Any, kwargs: Any, *, is_awaited: bool = False
+    ) -> Operation[WorkflowHandle[R]]:
+        started = self._start_all([(args, kwargs)], is_awaited=is_awaited)
+        return mapped(started, lambda handles: handles[0])
 
     def _start_all(
-        self, calls: list[tuple[Any, Any]], *, many: bool = False
+        self, calls: list[tuple[Any, Any]], *, many: bool = False, is_awaited: bool = False
     ) -> Operation[list[WorkflowHandle[R]]]:
         worker, app = self._home()
         definition = self._definition
@@ -140,7 +141,9 @@ class Workflow(Generic[P, R, C]):
             request["many"] = True
         request["inputs"] = [format.dump_input(*call, definition.arguments) for call in calls]
         connection = self._options.get("connection")
-        started = start_workflows(app, request, connection, (worker, definition))
+        started = start_workflows(
+            app, request, connection, (worker, definition), is_awaited=is_awaited
+        )
         loop = worker.callers_loop if definition.is_async else None
         return mapped(
             started,
@@ -148,7 +151,7 @@ class Workflow(Generic[P, R, C]):
         )
 
     def _call(self, args: Any, kwargs: Any) -> Operation[R]:
-        started = self._start(args, kwargs)
+        started = self._start(args, kwargs, is_awaited=True)
         run = place.get()
         # Both ids are taken at the call, so that calls in a `gather` number alike on every replay.
         awaiting = Awaiting(run, self._definition.returns) if isinstance(run, Run) else None

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import inspect
 import itertools
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 from dbos_pg.calls.detached import Detached
@@ -14,6 +15,7 @@ from dbos_pg.core.promise import Promise
 from dbos_pg.run.context import place
 from dbos_pg.run.fingerprints import Site
 from dbos_pg.run.invoke import Invoke
+from dbos_pg.run.middleware import AttemptInfo, InHooks
 from dbos_pg.run.numbering import DurableCall
 from dbos_pg.run.ownership import RunEnded
 from dbos_pg.run.run import Run
@@ -62,6 +64,8 @@ class StepAttempt:
         self.run, self.asked, self.name, self.status = run, asked, name, status
         self.is_preemptible = policy.preemptible
         self.abandoned: Promise[bool] = Promise()
+        if run.host.hooks.step:
+            body = self._in_hooks(body)
         self._body: Effect = body
         if policy.preemptible or policy.timeout is not None:
             self._body = Detached(name, body, policy.timeout, self.abandoned)
@@ -123,6 +127,13 @@ class StepAttempt:
         self.abandoned.resolve(True)
         if (task := self._task) is not None:
             call_on_loop(task.get_loop(), self._cancel)
+
+    def _in_hooks(self, body: Effect) -> Effect:
+        run, (step_id, number, _) = self.run, self.status
+        names = run.workflow_id, run.definition.name, self.name
+        describe = partial(AttemptInfo, *names, step_id, number, self.call.kind == "transaction")
+        hooked = InHooks(run.host.hooks.step, describe, body)
+        return InThread(hooked.perform, (), {}) if isinstance(body, InThread) else hooked
 
     def _crash(self, error: BaseException) -> NoReturn:
         """Nothing is recorded, so a body that caught this could not be replayed."""

@@ -21,6 +21,7 @@ class OfflineHost:
         self.formats = Formats(
             app._formats.serializers, is_strict=self.is_strict, reserializes=False
         )
+        self.formats.context_vars, self.hooks = app._formats.context_vars, app._hooks
         self.lease = SimpleNamespace(version=version_of(app))
         self.let_go = _ignore
 

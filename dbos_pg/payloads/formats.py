@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 from dbos_pg.core.arguments import require_text
 from dbos_pg.errors import InvalidArgument, UnknownSerialization
+from dbos_pg.payloads.context_vars import ContextVars, TravellingVars
 from dbos_pg.payloads.pickles import PICKLE, PickleFormat
 from dbos_pg.payloads.portable import PORTABLE, Format
 from dbos_pg.payloads.serializers import Serializer, SerializerFormat
@@ -23,6 +24,7 @@ class Formats:
         *,
         is_strict: bool = False,
         reserializes: bool | None = None,
+        context_vars: ContextVars = (),
     ) -> None:
         self.serializers, self.reserializes = serializers, reserializes
         given = PORTABLE if serializers is None else serializers
@@ -34,7 +36,8 @@ class Formats:
         if not self._by_tag:
             raise InvalidArgument("serializer must not be an empty list")
         self.default = next(iter(self._by_tag.values()))
-        self._by_tag.setdefault(PORTABLE, Format(is_strict))
+        portable = self._by_tag.setdefault(PORTABLE, Format(is_strict))
+        self.context_vars = TravellingVars(context_vars, portable)
 
     def choose(self, tag: str | None, otherwise: Format | None = None) -> Format:
         """The format to write in. A tag of None means no preference here, unlike a stored one."""

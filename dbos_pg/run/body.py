@@ -10,7 +10,10 @@ from dbos_pg.errors import UnknownSerialization
 from dbos_pg.payloads.envelopes import explain_lost_attribute
 from dbos_pg.run.context import place, runs_in_body
 from dbos_pg.run.invoke import Invoke
+from dbos_pg.run.middleware import Outcome, RunInfo, around
 from dbos_pg.run.run import Run
+
+_ENDINGS: dict[str, Outcome] = {"suspend_workflows": "suspended", "continue_workflows": "continued"}
 
 
 def run_body(run: Run, serialization: str | None, input: str | None) -> Operation[None]:
@@ -52,7 +55,8 @@ def _run_to_outcome(run: Run, input: str | None) -> Operation[None]:
         args, kwargs = yield from _load_input(run, input)
         run.cancel_request.is_open = True
         try:
-            value = yield Invoke(definition.function, args, kwargs)
+            body = Invoke(definition.function, args, kwargs)
+            value = (yield from _in_hooks(run, body)) if run.host.hooks.workflow else (yield body)
         finally:
             run.cancel_request.is_open = False
         # A step that was started and never asked for must neither be cut off nor fail unseen.
@@ -74,11 +78,35 @@ def _run_to_outcome(run: Run, input: str | None) -> Operation[None]:
         run.succeed(output)
 
 
+def _in_hooks(run: Run, body: Invoke) -> Operation[Any]:
+    """What unwinds a body whose run has ended is kept from the hooks, since it is no failure."""
+    is_replay = run.host.only_replays or not run.history.is_empty
+    name = run.definition.name
+    info = RunInfo(run.workflow_id, name, body.args, body.kwargs, is_replay, run.is_async)
+    with around(run.host.hooks.workflow, info):
+        try:
+            value = yield body
+        except BaseException as error:
+            if not run.has_ended:
+                info.outcome = "raised"
+                raise
+            value = error
+        if not run.has_ended:
+            info.outcome = "returned"
+            return value
+        info.outcome = _ENDINGS.get(run.last_write.function if run.last_write else "", "stopped")
+    if isinstance(value, BaseException):
+        raise value
+    return value
+
+
 def _load_input(run: Run, input: str | None) -> Operation[Any]:
     """What reading adds to the input is stored first, as is a change of the workflow's format."""
     definition, format = run.definition, run.format
     try:
         subject = f"the input of workflow {run.workflow_id!r}"
+        if run.history.context is not None:
+            run.host.formats.context_vars.restore(run.history.context)
         call, amended, _ = format.read_input(input, definition.arguments, subject)
         if own := run.host.formats.taking_over(format, definition.serialization, definition.name):
             format, amended = own, own.take_over_input(amended or input, call)

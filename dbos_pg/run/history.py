@@ -107,6 +107,7 @@ class History:
         self.format: int = given.get("format") or 1
         self.generation: int = given.get("generation") or 0
         self.cancel: str | None = given.get("cancel")
+        self.context: str | None = given.get("context")
         # The calls in which a sync body heard of a cancel.
         self.interrupted: set[int] = set()
         self.has_lost_order = bool(given.get("has_lost_order"))

@@ -10,6 +10,7 @@ from dbos_pg.db.transactions import TransactionPools
 from dbos_pg.db.writes import Item, Write, WriteSender
 from dbos_pg.payloads import Formats
 from dbos_pg.run.definition import Definition
+from dbos_pg.run.middleware import Hooks
 
 
 class HostedRun(Protocol):
@@ -38,6 +39,7 @@ class Host(Protocol):
 
     engine: Engine
     formats: Formats
+    hooks: Hooks
     timers: Timers
     step_threads: ThreadPool
     transactions: TransactionPools

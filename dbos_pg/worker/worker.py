@@ -18,6 +18,7 @@ from dbos_pg.run.body import run_body
 from dbos_pg.run.definition import Definition, Key
 from dbos_pg.run.history import History
 from dbos_pg.run.host import HostedRun
+from dbos_pg.run.middleware import Hooks
 from dbos_pg.run.run import Run
 from dbos_pg.run.sync_run import SyncRun
 from dbos_pg.tracing import trace_run
@@ -41,10 +42,12 @@ class Worker:
         definitions: Mapping[Key, Definition],
         engine: Engine,
         formats: Formats,
+        hooks: Hooks,
         callers_loop: asyncio.AbstractEventLoop | None,
     ) -> None:
         self.config, self.definitions, self.is_strict = config, definitions, config.is_strict
         self.engine, self.formats, self.callers_loop = engine, formats, callers_loop
+        self.hooks = hooks
         self.is_stopping = False
         self.owned_runs = OwnedRuns()
         self.timers = Timers()

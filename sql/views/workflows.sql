@@ -63,7 +63,8 @@ select
     workflow.forked_from,
     workflow.schedule_name,
     workflow.serialization,
-    coalesce(workflow.generation, 0) as generation
+    coalesce(workflow.generation, 0) as generation,
+    coalesce(workflow.context, '{}') as context
 from dbos.workflow_status as workflow;
 comment on view dbos.workflows is 'One row a workflow, with real timestamps and JSON payloads.';
 
@@ -106,3 +107,4 @@ comment on column dbos.workflows.forked_from is 'The workflow that it is a fork 
 comment on column dbos.workflows.schedule_name is 'The schedule that enqueued it.';
 comment on column dbos.workflows.serialization is 'The format of its stored payloads.';
 comment on column dbos.workflows.generation is 'How often it has continued as new.';
+comment on column dbos.workflows.context is 'Its context variables by name, such as a tenant.';

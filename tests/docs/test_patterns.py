@@ -1,7 +1,11 @@
-"""Every Python and SQL block of the pages on patterns and on long-lived workflows."""
+"""Every Python and SQL block of the pages on patterns, long-lived workflows and middleware."""
 
 import asyncio
+import time
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
@@ -77,3 +81,28 @@ def test_patterns(app, db, open_page):
     for _ in range(2):
         page.names["on_webhook"]({"id": 3})
     assert (app.retrieve_workflow("event-3").result(30), calls.count("fulfil")) == ({"id": 3}, 1)
+
+
+def test_middleware(database_url, open_page):
+    recorded = []
+    histogram = SimpleNamespace(record=lambda name, value: recorded.append(name))
+    names = {"ContextVar": ContextVar, "contextmanager": contextmanager, "time": time}
+    page = open_page("middleware.md", histogram=histogram, **names)
+    page.run("def report")
+    app = page.names["app"]
+    app.launch(database_url)
+    try:
+        assert '{"tenant": "acme"}' in page.run("set local")
+        assert app.retrieve_workflow("report-1").result(30) == "for acme"
+    finally:
+        app.shutdown()
+
+    page.run("class Timing")
+    app = page.names["app"]
+    job = app.workflow(lambda: dbos.run_step("count", int), name="job")
+    app.launch(database_url)
+    try:
+        job()
+    finally:
+        app.shutdown()
+    assert recorded == ["started", "count"]

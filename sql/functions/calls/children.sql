@@ -48,6 +48,7 @@ begin
     v_child.authenticated_user := v_parent.authenticated_user;
     v_child.assumed_role := v_parent.assumed_role;
     v_child.authenticated_roles := v_parent.authenticated_roles;
+    v_child.context := dbos._context_over(v_parent.context, v_child.context);
     -- A debounced workflow serves all its callers, so it is not the first one's to end.
     if not v_child.is_debounced then
         v_child.parent_workflow_id := p_id;

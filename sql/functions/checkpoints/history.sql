@@ -117,6 +117,7 @@ begin
             'format', coalesce(workflow.log_format, 1),
             'generation', workflow.generation,
             'cancel', workflow.cancel_state,
+            'context', workflow.context::text,
             'steps', dbos._steps_between(p_id, p_first_step, 2147483647, p_now),
             'marks', (
                 select json_agg(json_build_object(
@@ -168,7 +169,8 @@ language sql stable as $$
                 'began_at', coalesce(p_row.began_at, p_now),
                 'seed', coalesce(p_row.seed, md5(p_row.workflow_uuid)::uuid),
                 'now', p_now, 'format', coalesce(p_row.log_format, 1),
-                'generation', p_row.generation, 'cancel', p_row.cancel_state
+                'generation', p_row.generation, 'cancel', p_row.cancel_state,
+                'context', p_row.context::text
             ))
         end
     from (

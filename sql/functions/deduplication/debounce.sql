@@ -50,6 +50,7 @@ begin
     set delay_until_epoch_ms =
             least(p_row.delay_until_epoch_ms, workflow.debounce_deadline_epoch_ms),
         serialization = p_row.serialization,
+        context = p_row.context,
         application_version = p_row.application_version,
         updated_at = p_row.created_at
     where workflow.queue_name = p_row.queue_name

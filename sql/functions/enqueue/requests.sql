@@ -137,6 +137,7 @@ begin
     v_row.authenticated_roles := dbos._checked_roles(p_request ->> 'authenticated_roles');
     v_row.serialization := dbos._checked_serialization(p_request ->> 'serialization');
     v_row.traceparent := dbos._traceparent(p_request);
+    v_row.context := dbos._context_of(p_request);
     v_row.created_at := v_now;
     perform dbos._check_options(p_request);
 

@@ -29,7 +29,9 @@ declare
     v_token constant text := (p_request ->> 'worker_id') || ':' || (p_request ->> 'claim_id');
     v_owned record;
 begin
-    select workflow.owner_xid, workflow.workflow_deadline_epoch_ms, workflow.began_at, workflow.seed
+    select
+        workflow.owner_xid, workflow.workflow_deadline_epoch_ms, workflow.began_at, workflow.seed,
+        workflow.context
     into v_owned
     from dbos.workflow_status as workflow
     where workflow.workflow_uuid = p_ids[1]
@@ -40,7 +42,8 @@ begin
         'token', v_owned.owner_xid,
         'deadline_in_ms', v_owned.workflow_deadline_epoch_ms - dbos._now_ms(),
         'began_at', v_owned.began_at,
-        'seed', v_owned.seed
+        'seed', v_owned.seed,
+        'context', v_owned.context::text
     );
 end;
 $$;

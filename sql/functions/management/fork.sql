@@ -151,6 +151,7 @@ begin
     v_fork.assumed_role := v_source.assumed_role;
     v_fork.authenticated_roles := v_source.authenticated_roles;
     v_fork.attributes := v_source.attributes;
+    v_fork.context := v_source.context;
     v_fork.serialization := v_source.serialization;
     v_fork.workflow_timeout_ms := dbos._checked_duration('timeout', dbos._to_ms(timeout));
     v_fork.forked_from := workflow_id;

@@ -40,6 +40,7 @@ CLASSES = {
     dbos.StepHandle: "From `step.start(...)`. See [Side by side](workflows.md#steps-side-by-side).",
     dbos.Request: "From `recv_request`. See [Ask and reply](long-lived.md#ask-and-reply).",
     dbos.CancellationToken: "See [Cancellation](workflows.md#step-timeouts-and-cancellation).",
+    dbos.Middleware: "See [Middleware](middleware.md).",
     dbos.Serializer: "For your own format. See [Other formats](payloads.md#other-formats).",
 }
 CONSTRUCTED_BY_USERS = (dbos.DBOS, dbos.Client)
