@@ -53,7 +53,7 @@ class Act:
             return (yield from received.check((yield from self._carry_out(conditions))))
 
         recorded = yield from self.run.outcome(self.call, carry_out())
-        self.run.unheard_receives.discard(recorded.step_id)
+        self.run.note_received(recorded.step_id)
         value: T = received.value_of(recorded)
         return value
 

@@ -11,8 +11,9 @@ from dbos_pg.core.arguments import Duration
 from dbos_pg.core.operations import Operation, mapped
 from dbos_pg.db.watcher import Condition
 from dbos_pg.db.writes import Item
-from dbos_pg.errors import InvalidArgument, StepBuiltElsewhere
+from dbos_pg.errors import CancelRequested, InvalidArgument, StepBuiltElsewhere, WorkflowCancelled
 from dbos_pg.payloads import Hint
+from dbos_pg.run.history import REPLY
 from dbos_pg.run.run import Run
 
 T = TypeVar("T")
@@ -37,6 +38,9 @@ class Request(Generic[T]):
         """Have `ask` raise `error`."""
         if not isinstance(error, Exception):
             raise InvalidArgument(f"reject takes an error, such as ValueError({error!r})")
+        if isinstance(error, CancelRequested):
+            # The asker would take it for its own.
+            error = WorkflowCancelled(str(error))
         return self._answer("reject", "error", self._run.format.dump_error(error))
 
     reply, reply_async = twins(_reply)
@@ -49,9 +53,12 @@ class Request(Generic[T]):
         if self._is_answered:
             raise InvalidArgument(f"the request of step {self._step_id} has had its reply")
         fields: Item = {part: text, "serialization": run.format.tag}
-        act = Act(run, "DBOS.reply", "reply", request_step_id=self._step_id, **fields)
+        act = Act(run, REPLY, "reply", request_step_id=self._step_id, **fields)
+        return mapped(act.perform(size=len(text)), self._note_answered)
+
+    def _note_answered(self, recorded: object) -> None:
+        """Not before, since a reply that is cancelled may be made again."""
         self._is_answered = True
-        return mapped(act.perform(size=len(text)), lambda recorded: None)
 
 
 def _recv_request(

@@ -29,7 +29,7 @@ _warned_of: set[str] = set()
 class AsyncCall(DurableCoroutine[T]):
     """Belongs to the place that built it. If never awaited, it only warns, as coroutines do."""
 
-    __slots__ = ("_coroutine", "_place", "has_started", "name", "racer")
+    __slots__ = ("_coroutine", "_place", "calls", "has_started", "name", "racer")
 
     def __init__(
         self,
@@ -42,11 +42,17 @@ class AsyncCall(DurableCoroutine[T]):
         self.name, self._place, self.has_started = name, here, False
         # The numbered call, if this is one that `select_step` can take.
         self.racer: DurableCall | None = None
-        last_call = here.last_call if isinstance(here, Run) else None
-        self._coroutine = drive_async(build())
+        self.calls: list[DurableCall] = []
+        if isinstance(here, Run):
+            here.numbered = self.calls
+        try:
+            self._coroutine = drive_async(build())
+        finally:
+            if isinstance(here, Run):
+                here.numbered = None
         self._coroutine.__qualname__ = name  # type: ignore[attr-defined]
-        if can_race and isinstance(here, Run) and here.last_call is not last_call:
-            self.racer = here.last_call
+        if can_race and self.calls:
+            self.racer = self.calls[-1]
 
     def __await__(self) -> Generator[Any, None, T]:
         return self._started().__await__()

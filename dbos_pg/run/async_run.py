@@ -10,6 +10,7 @@ from dbos_pg.core.operations import Operation, drive, just
 from dbos_pg.core.promise import Promise
 from dbos_pg.db.writes import Item
 from dbos_pg.errors import InvalidArgument
+from dbos_pg.run.cancel_request import cancel_error
 from dbos_pg.run.failures import Failure, Failures
 from dbos_pg.run.history import ONLY_WAITING, Frontier, Recorded
 from dbos_pg.run.invoke import Invoke
@@ -49,6 +50,8 @@ class AsyncRun(Run):
 
     def leave_body(self) -> Operation[None]:
         turns = self._turns
+        if tasks := turns.tasks_cleaning_up:
+            yield Invoke(asyncio.wait, (tasks,), {})
         if turns.replay is not None:
             # Another task may have been given the results of one that is no longer spawned.
             for missed in self.history.records.values():
@@ -95,12 +98,32 @@ class AsyncRun(Run):
         if not can_await:
             operation = just(Invoke(asyncio.to_thread, (drive, operation), {}))
         execution = self._turns.execution_of(call, operation)
-        # A caller who stops waiting for the result does not stop the step.
-        return partial(just, Invoke(asyncio.shield, (execution,), {}))
+
+        def wait() -> Operation[Recorded]:
+            if execution.cancelled():
+                self.check()
+                raise cancel_error(self.workflow_id)
+            # A caller who stops waiting for the result does not stop the step.
+            recorded: Recorded = yield Invoke(asyncio.shield, (execution,), {})
+            return recorded
+
+        return wait
 
     def calls_in_flight(self) -> list[DurableCall]:
-        unheard = (each.call for each in self._turns.executions.awaited.values())
-        return [*self.started, *(each for each in unheard if each.name not in ONLY_WAITING)]
+        calls = [*self.started, *(each.call for each in self._turns.executions.awaited.values())]
+        for task in sorted(self._turns.scheduler.tasks.all, key=hash):
+            made = task.get_coro()
+            if isinstance(task, CallTask) and not (made.has_started or task.cancelling()):
+                calls += made.calls
+        return [each for each in calls if each.name not in ONLY_WAITING]
+
+    def note_received(self, step_id: int) -> None:
+        running = self._turns.scheduler.tasks.running
+        task = None if running is None else running.task
+        if isinstance(task, CallTask) and not task.is_watched:
+            task.on_look = partial(super().note_received, step_id)
+        else:
+            super().note_received(step_id)
 
     def request_cancel(self) -> None:
         super().request_cancel()

@@ -8,6 +8,7 @@ from typing import Any
 from dbos_pg.core.operations import Operation
 from dbos_pg.errors import UnknownSerialization
 from dbos_pg.payloads.envelopes import explain_lost_attribute
+from dbos_pg.run.cancel_request import cancel_error
 from dbos_pg.run.context import place, runs_in_body
 from dbos_pg.run.invoke import Invoke
 from dbos_pg.run.run import Run
@@ -53,6 +54,11 @@ def _run_to_outcome(run: Run, input: str | None) -> Operation[None]:
         run.cancel_request.is_open = True
         try:
             value = yield Invoke(definition.function, args, kwargs)
+        except asyncio.CancelledError as error:
+            # The body has awaited a task that its cancel ended.
+            if run.cancel_request.was_raised and _is_from_inside(run, error):
+                raise cancel_error(run.workflow_id) from error
+            raise
         finally:
             run.cancel_request.is_open = False
         # A step that was started and never asked for must neither be cut off nor fail unseen.
@@ -94,6 +100,11 @@ def _load_input(run: Run, input: str | None) -> Operation[Any]:
         run.enter_body()
     run.format = format
     return call
+
+
+def _is_from_inside(run: Run, error: BaseException) -> bool:
+    task = asyncio.current_task()
+    return not (isinstance(error, Exception) or run.has_ended or task is None or task.cancelling())
 
 
 def _close_generators(error: BaseException) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import partial
 from typing import Any
 
@@ -112,7 +112,7 @@ class Executions:
             self.settling.add(execution)
 
     def start_held(
-        self, *, only_undoing: bool, only: Callable[[DurableCall], bool] | None = None
+        self, *, only_undoing: bool, only: Container[Execution] | None = None
     ) -> float | None:
         """Cancelled calls end first, so that a message is back before the next `recv` looks.
 
@@ -126,7 +126,7 @@ class Executions:
         elif self._first and not self._run.suspension.is_draining:
             starting = [each for each in self._first[:1] if each in self.held]
         else:
-            starting = [each for each in self.held if only is None or only(each.call)]
+            starting = [each for each in self.held if only is None or each in only]
             self._run.cancel_request.is_recovering = False
         for execution in starting:
             self.start(execution)

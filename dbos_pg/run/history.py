@@ -8,6 +8,7 @@ from dbos_pg.db.calls import Call
 LOG_FORMAT = 3
 SLEEP = "DBOS.sleep"
 CANCEL_REQUESTED = "DBOS.cancelRequested"
+REPLY = "DBOS.reply"
 NO_TOPIC = "__null__topic__"
 _WAITING_CALLS = {
     "message": ("DBOS.recv",),

@@ -33,7 +33,7 @@ class DurableCall:
     # If so, it is recorded even if cancelled, and no other call starts until then.
     goes_first = False
     former_names: Sequence[str] = ()
-    # True if the body made it while handling an error.
+    # True if the body made it while cleaning up, so that a cancel with a grace lets it run.
     is_in_handler = False
 
     def __init__(self, step_id: int, name: str, kind: str, lane: Lane, number: int) -> None:

@@ -18,6 +18,7 @@ from dbos_pg.errors import StepBuiltElsewhere
 from dbos_pg.payloads import PORTABLE, Format
 from dbos_pg.payloads.refusal import describe
 from dbos_pg.run.cancel_request import CancelRequest, is_cancel
+from dbos_pg.run.clean_up_code import is_cleaning_up
 from dbos_pg.run.definition import Definition
 from dbos_pg.run.failures import Failure, Failures
 from dbos_pg.run.fingerprints import Fingerprint, Site
@@ -50,7 +51,8 @@ class Run(Ownership, ABC):
     format: Format
     trace: Trace | None = None
     declined_patches: frozenset[str] = frozenset()
-    last_call: DurableCall | None = None
+    # Collects the calls that an awaitable numbers while it is built.
+    numbered: list[DurableCall] | None = None
     failures: Failures | None = None
 
     def __init__(
@@ -147,16 +149,19 @@ class Run(Ownership, ABC):
             self.park(str(difference), cause="diverged")
         if (displaced := self.numbering.displaced_by(call)) is not None:
             self.doubt(f"{displaced}, and is now {name!r}")
-        if (handled := sys.exception()) is not None:
-            call.is_in_handler = True
+        call.is_in_handler = lane.is_cleaning_up = lane.is_for_clean_up or is_cleaning_up()
         if self.failures is not None:
-            self.failures.note_call(call, handled)
-        self.last_call = call
+            self.failures.note_call(call, sys.exception())
+        if self.numbered is not None:
+            self.numbered.append(call)
         return call
 
     def calls_in_flight(self) -> list[DurableCall]:
         """Those with an effect, whose outcomes the body has not heard."""
         return list(self.started)
+
+    def note_received(self, step_id: int) -> None:
+        self.unheard_receives.discard(step_id)
 
     def raising(self, call: DurableCall, step_id: int, error: Exception) -> Exception:
         """Note that the body is about to be given the error of one of a call's steps."""

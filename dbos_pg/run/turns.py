@@ -14,6 +14,7 @@ from dbos_pg.core.loops import call_on_loop
 from dbos_pg.core.operations import Operation, drive, drive_async
 from dbos_pg.core.promise import Promise
 from dbos_pg.db.writes import Item
+from dbos_pg.run.clean_up_code import is_cleaning_up
 from dbos_pg.run.executions import Execution, Executions
 from dbos_pg.run.failures import Failure, Failures
 from dbos_pg.run.history import Recorded
@@ -26,7 +27,7 @@ from dbos_pg.run.replay import Replay, ReplayAgain, Script
 from dbos_pg.run.run import Run
 from dbos_pg.run.scheduler.alarm import Alarm
 from dbos_pg.run.scheduler.scheduler import Scheduler
-from dbos_pg.run.scheduler.tasks import Lane
+from dbos_pg.run.scheduler.tasks import BodyTask, Lane
 from dbos_pg.run.scheduler.timers import Timer
 from dbos_pg.run.scheduler.unwinding import Unwinding
 from dbos_pg.run.unloading import Unloading
@@ -65,6 +66,10 @@ class Turns:
     @cached_property
     def _interruption(self) -> Interruption:
         return Interruption(self._run, self.scheduler, self.log, self.executions, self._task)
+
+    @property
+    def tasks_cleaning_up(self) -> list[BodyTask]:
+        return self._interruption.unfinished_tasks if self._run.cancel_request.was_raised else []
 
     @property
     def is_at_rest(self) -> bool:
@@ -182,7 +187,7 @@ class Turns:
             # Workers of format 1 must be kept off before the body can hear anything out of order.
             self._has_format, entry = True, self.log.take(None)
             self.send_act({"act": "require_format"}, lambda _: entry.give_up())
-        only = self._run.cancel_request.spares if self._holds_calls() else None
+        only = self._interruption.spared() if self._holds_calls() else None
         return executions.start_held(only_undoing=self.leaving is not None, only=only)
 
     def _holds_calls(self) -> bool:
@@ -224,6 +229,7 @@ class Turns:
             self.alarm.ring()
 
     def on_spawn(self, lane: Lane) -> None:
+        lane.is_for_clean_up = (lane.parent or lane).is_for_clean_up or is_cleaning_up()
         if (failures := self._run.failures) is not None:
             lane.reacts_to = failures.answered_in(lane, sys.exception())
 

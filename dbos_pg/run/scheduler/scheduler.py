@@ -21,6 +21,9 @@ class DurableCoroutine(Coroutine[Any, Any, T]):
     """One durable call, numbered already, so that a task of it makes no call of its own."""
 
     __slots__ = ()
+    has_started: bool
+    # Those that it has numbered.
+    calls: list[Any]
 
 
 class Owner(Protocol):
@@ -106,6 +109,8 @@ class Scheduler:
         return self.timers.time_at(self.timers.clock_ms)
 
     def create_future(self, caller: FrameType) -> asyncio.Future[Any] | None:
+        if caller.f_code is asyncio.shield.__code__:
+            _shield(caller.f_locals["inner"])
         running = self.tasks.running
         is_library_task = running is not None and running.is_library_task
         return future_for(caller, self.router.loop, self._package, is_library_task)
@@ -143,6 +148,14 @@ class Scheduler:
         if self._owner is not None:
             self._owner.on_spawn(stepper.lane)
         return BodyTask(stepper, loop=self.loop, **options)
+
+
+def _shield(future: Any) -> None:
+    if isinstance(future, BodyTask):
+        future.stepper.is_shielded = True
+    # asyncio has no public way to ask what a `gather` awaits.
+    for each in getattr(future, "_children", ()):
+        _shield(each)
 
 
 def _given_to_as_completed(frame: FrameType | None) -> Any:

@@ -15,12 +15,17 @@ class Lane:
     It counts what the task does, so that no number depends on which task ran first.
     """
 
-    __slots__ = ("calls", "draws", "is_unordered", "parent", "path", "reacts_to", "spawned")
+    __slots__ = (
+        *("calls", "draws", "is_cleaning_up", "is_for_clean_up", "is_unordered"),
+        *("parent", "path", "reacts_to", "spawned"),
+    )
 
     def __init__(self, path: str | None = None, parent: "Lane | None" = None) -> None:
         # None for the body's own task.
         self.path, self.parent = path, parent
         self.calls = self.draws = self.spawned = 0
+        # Whether its last call was made while cleaning up, and whether it was spawned so.
+        self.is_cleaning_up = self.is_for_clean_up = False
         self.is_unordered: bool = parent is not None and parent.is_unordered
         # The log position of the failure that was being handled when it was spawned.
         self.reacts_to: int | None = None if parent is None else parent.reacts_to
@@ -76,8 +81,8 @@ class Stepper(Coroutine[Any, Any, Any]):
     """Stands between a task and its coroutine, to see when it runs and what it then awaits."""
 
     __slots__ = (
-        *("awaited", "coroutine", "interruption", "is_library_task", "knows_of_end"),
-        *("lane", "task", "tasks"),
+        *("awaited", "coroutine", "interruption", "is_library_task", "is_shielded"),
+        *("knows_of_end", "lane", "must_end", "task", "tasks"),
     )
     task: "BodyTask"
 
@@ -86,7 +91,9 @@ class Stepper(Coroutine[Any, Any, Any]):
         self.awaited: Any = None
         # Takes the place of the task's next CancelledError.
         self.interruption: BaseException | None = None
-        self.is_library_task = self.knows_of_end = False
+        self.is_library_task = self.is_shielded = self.knows_of_end = False
+        # If so, it is left alone while it cleans up, and cancelled if it goes on to other work.
+        self.must_end = False
 
     def send(self, value: Any) -> Any:
         if self.interruption is not None:
@@ -95,8 +102,11 @@ class Stepper(Coroutine[Any, Any, Any]):
         return self._step(self.coroutine.send, value)
 
     def throw(self, *error: Any) -> Any:
-        if self.interruption is not None and isinstance(error[0], asyncio.CancelledError):
-            error, self.interruption = (self.interruption,), None
+        if (interruption := self.interruption) is not None:
+            # Any other error is the answer of what it awaited, and is not to be hidden.
+            if isinstance(error[0], asyncio.CancelledError):
+                error = (interruption,)
+            self.interruption = None
             self.task.uncancel()
         return self._step(self.coroutine.throw, *error)
 
@@ -123,6 +133,9 @@ class Stepper(Coroutine[Any, Any, Any]):
         finally:
             tasks.running = outer
         tasks.stepped.add(self)
+        if self.must_end and not self.lane.is_cleaning_up:
+            self.must_end = False
+            self.task.cancel()
         return self.awaited
 
 
@@ -143,12 +156,10 @@ class BodyTask(asyncio.Task[Any]):
     def get_coro(self) -> Any:
         return self.stepper.coroutine
 
-    def interrupt(self, error: asyncio.CancelledError) -> None:
-        """Cancel what the task awaits, and then raise `error` in it."""
-        self.stepper.interruption = error
-        self.cancel()
-
     def cancel(self, msg: Any = None) -> bool:
+        if self.stepper.must_end and self.stepper.tasks.running is not None and not self.done():
+            # Its parent or its group passes on a cancel that it has heard already.
+            return True
         ready = self.stepper.tasks.ready
         outer, ready.cancelling = ready.cancelling, self._hash
         try:
