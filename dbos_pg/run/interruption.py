@@ -1,8 +1,8 @@
 """Raises CancelRequested in an async body.
 
-New calls are held back until the running steps have been heard. Then a call of the run's own records
-the place in the log, and on hearing that each task gets the error, and the unheard calls
-are cancelled, but for what is under `asyncio.shield`.
+New calls are held back until the running steps have been heard. Then a call of the run's own
+records the place in the log. On hearing that, each task gets the error and the unheard calls are
+cancelled, but for what is under `asyncio.shield`.
 """
 
 import asyncio

@@ -10,8 +10,9 @@ from typing import NoReturn
 from dbos_pg.core.loops import call_on_loop, keep_running
 from dbos_pg.core.operations import Operation, drive, drive_async
 from dbos_pg.core.promise import Promise
+from dbos_pg.payloads import PORTABLE
 from dbos_pg.run.cancel_request import Interrupted, cancel_error
-from dbos_pg.run.history import CANCEL_REQUESTED, Frontier, Recorded
+from dbos_pg.run.history import CANCEL_REQUESTED, Frontier, Recorded, to_recorded
 from dbos_pg.run.numbering import DurableCall
 from dbos_pg.run.run import Run
 from dbos_pg.run.suspension import Wait
@@ -24,6 +25,8 @@ class SyncRun(Run):
     _latest_at = 0
     # The call that the body is blocked in.
     _current: DurableCall | None = None
+    # Where it last heard of a cancel.
+    _cancel_step_id = -1
     # Started steps that have no record, and must not run until the history is used up.
     _held: tuple[Callable[[], None], ...] = ()
 
@@ -56,20 +59,24 @@ class SyncRun(Run):
                     pass
                 finally:
                     self._current = None
-        return self._hear(recorded or (yield from self._hear_cancel(call)))
+        if recorded is None:
+            # The record names the call, since a sleep's own does not show that it was cut short.
+            recorded = yield from self._hear_cancel(interrupted_step_id=call.step_id)
+        return self._hear(recorded)
 
     def start(
         self, call: DurableCall, operation: Operation[Recorded], can_await: bool
     ) -> Callable[[], Operation[Recorded]]:
+        is_new = call.recorded is None and not call.failures and not self.is_replaying
         if call.step_id in self.history.interrupted or (
-            call.recorded is None and not self.is_replaying and self._is_stopped_by_cancel(call)
+            is_new and self._is_stopped_by_cancel(call)
         ):
-            drive(self._hear_cancel(call))
+            drive(self._hear_cancel(interrupted_step_id=call.step_id))
         done: Promise[Recorded] = Promise()
         if call.recorded is not None:
             done.resolve(call.recorded)
         else:
-            work = self._beside_body(operation, done)
+            work = self._beside_body(call, operation, done)
             self._held += (partial(self._launch, work, contextvars.copy_context(), can_await),)
         self._launch_held()
         return partial(self._outcome_of_started, call, done)
@@ -80,6 +87,14 @@ class SyncRun(Run):
         for attempt in list(self.attempts):
             if attempt.yields_to_cancel and self._is_interrupted(attempt.call):
                 attempt.abandon()
+
+    def check_wait(self, wait: Wait) -> None:
+        super().check_wait(wait)
+        # The back-off of a started step, which must not try again once the body has cleaned up.
+        request, call = self.cancel_request, wait.call
+        is_stoppable = wait.timer_kind == "retry" and request.cuts_short(wait)
+        if is_stoppable and call and (request.is_pending or call.step_id < self._cancel_step_id):
+            raise Interrupted
 
     def check_interrupted(self, call: DurableCall | None) -> None:
         if self._is_interrupted(call):
@@ -114,11 +129,12 @@ class SyncRun(Run):
         request = self.cancel_request
         return request.is_pending and not request.spares(call) and not self.host.only_replays
 
-    def _hear_cancel(self, call: DurableCall) -> Operation[NoReturn]:
-        """The record names the call, since a sleep's own does not show that it was cut short."""
+    def _hear_cancel(self, **fields: int) -> Operation[NoReturn]:
         marker = self.number(CANCEL_REQUESTED)
-        recording = self.record_cancel(marker, interrupted_step_id=call.step_id)
-        self._hear(marker.recorded or (yield from recording))
+        self._cancel_step_id = marker.step_id
+        if marker.recorded is None:
+            self._leave_history(marker)
+        self._hear(marker.recorded or (yield from self.record_cancel(marker, **fields)))
         raise cancel_error(self.workflow_id)
 
     def _leave_history(self, call: DurableCall) -> None:
@@ -153,17 +169,26 @@ class SyncRun(Run):
             self.host.step_threads.submit(partial(context.run, drive, work))
 
     def _beside_body(
-        self, operation: Operation[Recorded], done: Promise[Recorded]
+        self, call: DurableCall, operation: Operation[Recorded], done: Promise[Recorded]
     ) -> Operation[None]:
         try:
             yield from self.suspension.pause_if_draining()
-            done.resolve((yield from operation))
+            try:
+                done.resolve((yield from operation))
+            except Interrupted:
+                done.resolve((yield from self._record_as_cancelled(call)))
         except GeneratorExit:
             raise
         except BaseException as error:
             self.crash(error)
         self.suspension.count_work(-1)
         self.suspension.review()
+
+    def _record_as_cancelled(self, call: DurableCall) -> Operation[Recorded]:
+        error = self.host.formats.get(PORTABLE).dump_error(cancel_error(self.workflow_id))
+        item = call.item(act="record", kind=call.kind, error=error, serialization=PORTABLE)
+        _, detail = yield from self.unrefused(self.record(call, "perform_steps", item))
+        return to_recorded(detail)
 
     def _outcome_of_started(
         self, call: DurableCall, done: Promise[Recorded]
@@ -174,4 +199,8 @@ class SyncRun(Run):
             woken: Promise[None] = Promise()
             done.on_settled(partial(woken.resolve, None))
             yield from self.suspension.wait(Wait(None, woken))
-        return self._hear(done.value)
+        recorded = self._hear(done.value)
+        is_cancelled = (recorded.error or "").startswith('{"name":"CancelRequested"')
+        if is_cancelled and self.cancel_request.is_open and self._cancel_step_id < call.step_id:
+            yield from self._hear_cancel()
+        return recorded

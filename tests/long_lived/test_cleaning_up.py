@@ -267,3 +267,35 @@ def test_an_asker_is_answered_and_never_gets_the_cancel_as_its_own(
         assert asking.result() == "paid"
     else:
         assert type(asking.exception()) is dbos.WorkflowCancelled
+
+
+@pytest.mark.parametrize("place", ["result", "recv"])
+def test_a_started_step_does_not_try_again(
+    app, flavour, calls, twin, log, suspended, crash_once, place
+):
+    attempts = []
+
+    @dbos.step(max_attempts=2, retry_interval=600)
+    @flavour
+    def charge():
+        attempts.append(1)
+        raise ConnectionError
+
+    @app.workflow
+    @flavour
+    def order():
+        charging = charge.start()
+        try:
+            yield twin(charging, "result")() if place == "result" else calls.recv(timeout=None)
+        except dbos.CancelRequested:
+            yield calls.sleep(0.01)
+            crash_once()
+            yield log("undo")
+            raise
+
+    with app:
+        handle = order.options(workflow_id="w").start()
+        suspended("w")
+        handle.cancel(grace=600)
+        cleaned_up(handle)
+    assert (attempts, log.entries) == ([1], ["undo"])
