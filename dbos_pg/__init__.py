@@ -28,6 +28,7 @@ from dbos_pg.api.rows import (
     ForgottenRecord,
     ForgottenStep,
     RecordedStep,
+    RunningStep,
     Schedule,
     StepState,
     StoredMessage,
@@ -47,6 +48,7 @@ from dbos_pg.calls.current import (
     workflow_id,
 )
 from dbos_pg.calls.patching import deprecate_patch, deprecate_patch_async, patch, patch_async
+from dbos_pg.calls.progress import report_progress
 from dbos_pg.calls.publishing import (
     close_stream,
     close_stream_async,
@@ -58,6 +60,7 @@ from dbos_pg.calls.publishing import (
 from dbos_pg.calls.racing import select_step
 from dbos_pg.calls.repeatable import is_replaying, now, random, uuid
 from dbos_pg.calls.requests import Request, recv_request, recv_request_async
+from dbos_pg.calls.retry_after import RetryAfter
 from dbos_pg.calls.starting import StepHandle
 from dbos_pg.calls.step import run_step, run_step_async, step
 from dbos_pg.calls.waiting import recv, recv_async, sleep, sleep_async
@@ -76,6 +79,7 @@ from dbos_pg.errors import (
     SchemaError,
     SerializationError,
     StepBuiltElsewhere,
+    StepInterrupted,
     StepTimeout,
     UnexpectedStep,
     UnknownSerialization,
@@ -109,12 +113,15 @@ __all__ = [
     "RateLimit",
     "RecordedStep",
     "Request",
+    "RetryAfter",
+    "RunningStep",
     "Schedule",
     "SchemaError",
     "SerializationError",
     "Serializer",
     "StepBuiltElsewhere",
     "StepHandle",
+    "StepInterrupted",
     "StepState",
     "StepStatus",
     "StepTimeout",
@@ -154,6 +161,7 @@ __all__ = [
     "recv_async",
     "recv_request",
     "recv_request_async",
+    "report_progress",
     "run_step",
     "run_step_async",
     "select_step",

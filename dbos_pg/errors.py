@@ -65,7 +65,11 @@ class UnexpectedStep(WorkflowParked):
 
 
 class StepTimeout(DBOSError, TimeoutError):
-    """An attempt of a step ran past its timeout."""
+    """An attempt of a step ran past its timeout, or was silent for its `stall_timeout`."""
+
+
+class StepInterrupted(DBOSError):
+    """An `at_most_once` step was cut off. It may or may not have had its effect."""
 
 
 class InsideStep(DBOSError):

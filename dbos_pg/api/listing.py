@@ -10,9 +10,11 @@ from dbos_pg.api.rows import (
     ForgottenRecord,
     ForgottenStep,
     RecordedStep,
+    RunningStep,
     StepState,
     WorkflowStatus,
     read_rows,
+    read_running_steps,
 )
 from dbos_pg.calls.twins import twins
 from dbos_pg.core.arguments import (
@@ -109,6 +111,12 @@ class Listing(EngineAccess):
         read = partial(read_rows, call=call, kind=RecordedStep)
         return self._operate("listWorkflowSteps", read, list[RecordedStep])
 
+    def _running_steps(self, workflow_id: str | None = None) -> Operation[list[RunningStep]]:
+        """The steps that have run for over a second or two, oldest first, with their progress."""
+        require_text(workflow_id=workflow_id)
+        read = partial(read_running_steps, workflow_id=workflow_id)
+        return self._operate("listRunningSteps", read, list[RunningStep])
+
     def _explain_retry(self, workflow_id: str) -> Operation[list[ForgottenStep]]:
         """The recorded steps that a retry would forget, and so may run again. Changes nothing."""
         require_string(workflow_id=workflow_id)
@@ -136,6 +144,7 @@ class Listing(EngineAccess):
 
     explain_steps, explain_steps_async = twins(_explain_steps)
     list_forgotten_steps, list_forgotten_steps_async = twins(_list_forgotten_steps)
+    running_steps, running_steps_async = twins(_running_steps)
     explain_retry, explain_retry_async = twins(_explain_retry)
     list_workflows, list_workflows_async = twins(_list_workflows)
     list_workflow_steps, list_workflow_steps_async = twins(_list_workflow_steps)

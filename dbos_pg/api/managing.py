@@ -113,7 +113,8 @@ class Managing(EngineAccess):
     ) -> Operation[str]:
         """Run a failed workflow again from the step whose error ended it.
 
-        Without `force`, it refuses to repeat what other tasks of the body did after the failure.
+        Without `force`, it refuses to repeat what other tasks of the body did after the failure,
+        or an `at_most_once` step.
         """
         return self._one("retry", workflow_id, force=bool(force) or None, **_placed(to, Restart))
 

@@ -77,6 +77,25 @@ class RecordedStep:
 
 
 @dataclass(frozen=True)
+class RunningStep:
+    """A row of dbos.running_steps. The progress is plain JSON."""
+
+    workflow_id: str
+    workflow_name: str
+    step_id: int
+    name: str
+    task: str | None
+    attempt: int
+    worker_id: str
+    executor_id: str
+    started_at: datetime
+    age: timedelta
+    progress: Any
+    progress_at: datetime | None
+    serialization: str | None
+
+
+@dataclass(frozen=True)
 class StepState:
     """A row of dbos.explain_steps."""
 
@@ -172,6 +191,17 @@ def read_status(connection: Connection, workflow_id: str) -> WorkflowStatus:
     if row is None:
         raise WorkflowNotFound(f"workflow_id {workflow_id!r} does not exist")
     return WorkflowStatus(**row)
+
+
+def read_running_steps(connection: Connection, workflow_id: str | None) -> list[RunningStep]:
+    columns = ", ".join(field.name for field in fields(RunningStep))
+    query = f"select {columns} from dbos.running_steps"
+    if workflow_id is not None:
+        read_status(connection, workflow_id)
+        query += " where workflow_id = %(id)s"
+    query += " order by started_at, workflow_id, step_id"
+    rows = readable_cursor(connection).execute(query, {"id": workflow_id})
+    return [RunningStep(**row) for row in rows]
 
 
 def read_rows(connection: Connection, call: Call, kind: type[Row]) -> list[Row]:

@@ -11,18 +11,27 @@ from dbos_pg.calls.policy import ONCE, Policy
 from dbos_pg.core.loops import call_on_loop
 from dbos_pg.core.operations import Effect
 from dbos_pg.core.promise import Promise
+from dbos_pg.db.writes import Write
 from dbos_pg.run.context import place
 from dbos_pg.run.fingerprints import Site
 from dbos_pg.run.invoke import Invoke
 from dbos_pg.run.numbering import DurableCall
 from dbos_pg.run.ownership import RunEnded
+from dbos_pg.run.progress import Progress
 from dbos_pg.run.run import Run
 
 
-class StepStatus(NamedTuple):
+class _Counts(NamedTuple):
     step_id: int
     attempt: int
     max_attempts: int
+
+
+class StepStatus(_Counts):
+    """It also has `progress`: what an earlier attempt last reported, or None."""
+
+    # Not a field, since programs unpack the three.
+    progress: Any = None
 
 
 class Asked(NamedTuple):
@@ -62,9 +71,12 @@ class StepAttempt:
         self.run, self.asked, self.name, self.status = run, asked, name, status
         self.is_preemptible = policy.preemptible
         self.abandoned: Promise[bool] = Promise()
+        self.number, self.is_at_most_once = status.attempt, policy.at_most_once
+        self.progress = Progress(run, asked.call, status.attempt, policy.progress_hint)
+        self.started_at = self.progress.heard_at
         self._body: Effect = body
-        if policy.preemptible or policy.timeout is not None:
-            self._body = Detached(name, body, policy.timeout, self.abandoned)
+        if policy.preemptible or policy.timeout is not None or policy.stall_timeout is not None:
+            self._body = Detached(name, body, policy, self.progress, self.abandoned)
         if run.trace is not None:
             self._body = run.trace.around_step(
                 run, name, status.step_id, status.attempt, self._body
@@ -123,6 +135,9 @@ class StepAttempt:
         self.abandoned.resolve(True)
         if (task := self._task) is not None:
             call_on_loop(task.get_loop(), self._cancel)
+
+    def store_progress(self, *, is_last: bool) -> Write | None:
+        return self.progress.store(is_last=is_last)
 
     def _crash(self, error: BaseException) -> NoReturn:
         """Nothing is recorded, so a body that caught this could not be replayed."""

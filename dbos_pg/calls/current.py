@@ -4,6 +4,7 @@ import uuid
 
 from dbos_pg.calls.attempt import StepAttempt, StepStatus
 from dbos_pg.calls.cancellation import CancellationToken
+from dbos_pg.calls.progress import is_nested
 from dbos_pg.core.promise import Promise
 from dbos_pg.run.context import place
 from dbos_pg.run.fingerprints import callers_variables
@@ -16,9 +17,11 @@ def workflow_id() -> str | None:
 
 
 def step_status() -> StepStatus | None:
-    """The current step's id, attempt and `max_attempts`, or None outside a step."""
+    """The current step's id, attempt, `max_attempts` and `progress`, or None outside a step."""
     here = place.get()
-    return here.status if isinstance(here, StepAttempt) else None
+    if not isinstance(here, StepAttempt):
+        return None
+    return StepStatus(*here.status) if is_nested(here) else here.status
 
 
 def step_id() -> int | None:

@@ -3,11 +3,15 @@
 import functools
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
 
 from dbos_pg.calls.attempt import Asked, InThread, StepAttempt, StepStatus
+from dbos_pg.calls.nesting import Outermost
 from dbos_pg.calls.policy import ONCE, Policy
+from dbos_pg.calls.progress import NestedStep
 from dbos_pg.calls.records import StepResult
+from dbos_pg.calls.retry_after import RetryAfter, underlying
 from dbos_pg.calls.starting import StepHandle, start_recorded, start_unrecorded
 from dbos_pg.calls.step_function import StepFunction
 from dbos_pg.calls.twins import (
@@ -18,10 +22,10 @@ from dbos_pg.calls.twins import (
 )
 from dbos_pg.core.arguments import Duration, require_count, require_text, to_seconds, to_strings
 from dbos_pg.core.function_like import Handler, looks_async
-from dbos_pg.core.operations import Operation, done, drive, just, mapped
+from dbos_pg.core.operations import Effect, Operation, done, drive, just, mapped
 from dbos_pg.db.watcher import Condition
 from dbos_pg.db.writes import Item
-from dbos_pg.errors import InvalidArgument
+from dbos_pg.errors import InsideStep, InvalidArgument, SerializationError, StepInterrupted
 from dbos_pg.payloads import Hint
 from dbos_pg.run.context import Place, place
 from dbos_pg.run.definition import is_async_function, name_of
@@ -57,6 +61,10 @@ def step(
     should_retry: Callable[[Exception], bool] | None = None,
     timeout: Duration | None = None,
     preemptible: bool = False,
+    stall_timeout: Duration | None = None,
+    progress_type: Any = None,
+    jitter: float = 0,
+    at_most_once: bool = False,
     former_names: Iterable[str] = (),
 ) -> Callable[[Callable[P, R]], StepFunction[P, R]]: ...
 def step(
@@ -71,14 +79,20 @@ def step(
     should_retry: Callable[[Exception], bool] | None = None,
     timeout: Duration | None = None,
     preemptible: bool = False,
+    stall_timeout: Duration | None = None,
+    progress_type: Any = None,
+    jitter: float = 0,
+    at_most_once: bool = False,
     former_names: Iterable[str] = (),
 ) -> Any:
     """Make a function a step: in a workflow its outcome is recorded, and it never runs again.
 
     After a failure it is tried again `retry_interval` later, then `backoff` times as long, up to
-    `max_retry_interval` (an hour, unless `retry_interval` is longer). `timeout` bounds each
-    attempt. A `preemptible` step is abandoned when its workflow is cancelled. A renamed step
-    lists its `former_names`, oldest first, so that records under them still replay.
+    `max_retry_interval` (an hour, unless `retry_interval` is longer), less a random share of up to
+    `jitter`. `timeout` bounds each attempt, and `stall_timeout` the time between its calls of
+    `report_progress`, whose values are of `progress_type`. A `preemptible` step is abandoned when
+    its workflow is cancelled. An `at_most_once` step that was cut off raises StepInterrupted. A
+    renamed step lists its `former_names`, oldest first, so that records under them still replay.
     """
     first_pause = to_seconds("retry_interval", retry_interval)
     policy = Policy(
@@ -91,10 +105,16 @@ def step(
         should_retry,
         None if timeout is None else to_seconds("timeout", timeout),
         preemptible,
+        None if stall_timeout is None else to_seconds("stall_timeout", stall_timeout),
+        jitter,
+        at_most_once,
     )
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        declared = declare(name, function, policy, former_names=former_names)
+        typed = policy
+        if progress_type is not None:
+            typed = replace(policy, progress_hint=Hint(progress_type, function))
+        declared = declare(name, function, typed, former_names=former_names)
         call = _async_call(declared) if declared.is_async else _blocking_call(declared)
         start = functools.partial(_start, declared)
         return StepFunction(function, call, start, is_async=declared.is_async)
@@ -165,7 +185,7 @@ def _blocking_call(declared: Step) -> Handler:
         if isinstance(here, Run):
             return drive(_build(here, declared, args, kwargs))
         warn_if_in_stray_thread(here, declared.name)
-        return declared.function(*args, **kwargs)
+        return _unrecorded(here, declared, Invoke(declared.function, args, kwargs)).perform()
 
     return call
 
@@ -181,7 +201,7 @@ def _async_call(declared: Step) -> Handler:
 def _start(declared: Step, args: Any, kwargs: Any) -> StepHandle[Any]:
     run = place.get()
     if not isinstance(run, Run):
-        plainly = just(Invoke(declared.function, args, kwargs))
+        plainly = just(_unrecorded(run, declared, Invoke(declared.function, args, kwargs)))
         return start_unrecorded(declared.name, plainly, is_async=declared.is_async)
     call, operation, result = _prepare(run, declared, args, kwargs)
     return start_recorded(run, call, operation, result.load, can_await=True)
@@ -190,15 +210,29 @@ def _start(declared: Step, args: Any, kwargs: Any) -> StepHandle[Any]:
 def _build(here: Place | None, declared: Step, args: Any, kwargs: Any) -> Operation[Any]:
     if not isinstance(here, Run):
         warn_if_in_stray_thread(here, declared.name)
-        return just((Invoke if declared.is_async else InThread)(declared.function, args, kwargs))
+        body = (Invoke if declared.is_async else InThread)(declared.function, args, kwargs)
+        return just(_unrecorded(here, declared, body))
     call, operation, result = _prepare(here, declared, args, kwargs)
     return mapped(here.outcome(call, operation), result.load)
+
+
+def _unrecorded(here: Place | None, declared: Step, body: Effect) -> Effect:
+    if not isinstance(here, StepAttempt):
+        return body
+    if declared.policy.at_most_once and (Outermost.around_caller() or not here.is_at_most_once):
+        caller = "a transaction" if Outermost.around_caller() else here
+        raise InsideStep(
+            f"{declared.name} is at_most_once, but was called in {caller}, which may run again. "
+            "Call it from the workflow, or from a step that is at_most_once too"
+        )
+    return NestedStep(here, body)
 
 
 def _prepare(
     run: Run, declared: Step, args: Any, kwargs: Any
 ) -> tuple[DurableCall, Operation[Recorded], StepResult]:
     declared.returns.resolve()
+    declared.policy.progress_hint.resolve()
     call = run.number(declared.name, "step", former_names=declared.former_names)
     result = StepResult(run, call, declared.returns)
     if call.recorded is not None:
@@ -215,24 +249,56 @@ def _carry_out(
     item, failures = call.item(), call.failures
     if failures:
         yield from _back_off(run, call, call.item(attempt=failures, retry_in_ms=0))
+    # The last progress, and the tag of its format.
+    stored: tuple[str, str] | None = None
+    if call.step_id in run.history.begun:
+        item["has_progress"] = True
+    if policy.at_most_once or "has_progress" in item:
+        beginning = call.item(act="begin_step", at_most_once=policy.at_most_once)
+        run.check_wanted(call)
+        _, left = yield from run.unrefused(run.write("perform_steps", beginning))
+        if left.get("is_interrupted"):
+            item["error"] = run.format.dump_error(_interrupted(call))
+        elif left.get("progress") is not None:
+            stored = left["progress"], left["serialization"]
     started = time.monotonic()
-    while True:
+    while "error" not in item:
         status = StepStatus(call.step_id, failures + 1, policy.max_attempts)
+        if stored is not None:
+            status.progress = _load_progress(run, call, policy, *stored)
+        attempt = StepAttempt(run, asked, status, body, policy)
         try:
             try:
-                value = yield StepAttempt(run, asked, status, body, policy)
+                value = yield attempt
             except Exception as error:
                 if not policy.retries(status.attempt, error):
                     raise
-                failure = call.item(attempt=status.attempt, error=run.format.dump_error(error))
+                failure = call.item(
+                    attempt=status.attempt,
+                    error=run.format.dump_error(underlying(error)),
+                    retry_in_ms=policy.pause_ms(status.attempt, error),
+                )
             else:
                 item["output"] = result.encode(value)
                 break
         except Exception as error:
-            item["error"] = run.format.dump_error(error)
+            if isinstance(error, RetryAfter) and policy.max_attempts == 1:
+                run.format.warn_once(
+                    f"step {call.name!r} raised RetryAfter, but has only one attempt: "
+                    "to have it tried again, give it max_attempts"
+                )
+            item["error"] = run.format.dump_error(underlying(error))
             break
+        finally:
+            if (report := attempt.progress.latest) is not None:
+                item["has_progress"] = True
+        if report is not None:
+            stored = report.text, run.format.tag
+            last = attempt.progress.item(report)
+            run.check_wanted(call)
+            yield from run.unrefused(run.write("perform_steps", last, len(report.text)))
         failures += 1
-        yield from _back_off(run, call, failure | {"retry_in_ms": policy.pause_ms(failures)})
+        yield from _back_off(run, call, failure)
 
     item["serialization"] = run.format.tag
     item["elapsed_ms"] = round((time.monotonic() - started) * 1000)
@@ -243,6 +309,21 @@ def _carry_out(
     if verdict == "taken":
         run.park(f"step {call.step_id} ({call.name!r}) has the record of {detail['name']!r}")
     return result.as_recorded(item, detail)
+
+
+def _interrupted(call: DurableCall) -> StepInterrupted:
+    return StepInterrupted(
+        f"step {call.step_id} ({call.name!r}) is at_most_once, and was cut off before its outcome "
+        "was recorded. It may or may not have had its effect"
+    )
+
+
+def _load_progress(run: Run, call: DurableCall, policy: Policy, text: str, tag: str) -> Any:
+    subject = f"the progress of step {call.step_id} ({call.name!r})"
+    try:
+        return run.host.formats.get(tag).load(text, policy.progress_hint, subject)
+    except SerializationError as error:
+        run.park(f"{subject} is unreadable: {error}")
 
 
 def _back_off(run: Run, call: DurableCall, failure: Item) -> Operation[None]:

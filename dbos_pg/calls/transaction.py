@@ -13,6 +13,7 @@ from psycopg.pq import TransactionStatus
 from dbos_pg.calls.attempt import Asked, StepAttempt, StepStatus
 from dbos_pg.calls.builtin import record_error
 from dbos_pg.calls.records import StepResult
+from dbos_pg.calls.retry_after import underlying
 from dbos_pg.core.operations import Effect, Operation
 from dbos_pg.core.promise import Promise
 from dbos_pg.db import step_sessions
@@ -144,7 +145,7 @@ def transact(
             if faults == MOST_FAULTS:
                 run.crash(DatabaseUnavailable(f"the database keeps failing {call.name}: {doubt}"))
         except Exception as error:
-            return (yield from record_error(run, call, error))
+            return (yield from record_error(run, call, underlying(error)))
         run.give_up_position(call)
         attempt += 1
         yield _jitter(attempt)

@@ -10,7 +10,7 @@ from dbos_pg.cli.filters import with_selection
 from dbos_pg.cli.options import DiscreetCommand
 
 # Every other command takes --dry-run.
-_ONLY_READ = {"list", "show", "steps", "messages", "explain", "result"}
+_ONLY_READ = {"list", "show", "steps", "running_steps", "messages", "explain", "result"}
 
 
 def _group(name: str, help: str, **commands: Callable[..., None]) -> typer.Typer:
@@ -27,6 +27,7 @@ workflow = _group(
     list=inspecting.list_workflows,
     show=inspecting.show,
     steps=steps.steps,
+    running_steps=steps.running_steps,
     messages=messages.list_messages,
     explain=inspecting.explain,
     result=inspecting.result,

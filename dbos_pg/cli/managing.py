@@ -30,7 +30,7 @@ Ids = Annotated[
 ]
 Children = Annotated[bool, typer.Option("--children", help="Their descendants too.")]
 Force = Annotated[
-    bool, typer.Option("--force", help="Even if other tasks' steps would then run again.")
+    bool, typer.Option("--force", help="Even if other tasks' or at_most_once steps run again.")
 ]
 OnlyStopped = Annotated[
     bool, typer.Option("--only-stopped", help="Leave alone any that is not cancelled or parked.")
@@ -168,7 +168,10 @@ def _apply(
             if done or not ids:
                 print_outcomes(list(done.values()), wanted, as_json, database.unchanged)
     if any(row["outcome"] == "would_repeat" for row in done.values()):
-        say("Other tasks' steps would run again: --dry-run lists them, and --force goes ahead.")
+        say(
+            "Other tasks' or at_most_once steps would run again: "
+            "--dry-run lists them, and --force goes ahead."
+        )
     if any(done[each]["outcome"] != wanted for each in ids):
         raise typer.Exit(1)
 

@@ -1,4 +1,4 @@
-"""`dbos-pg workflow steps`."""
+"""`dbos-pg workflow steps` and `running-steps`."""
 
 from itertools import groupby
 from typing import Annotated
@@ -37,6 +37,40 @@ def steps(
         rows = list(group)
         print(f"\nForgotten by a {rows[0]['cause']} at {cell(rows[0]['forgotten_at'])}:")
         _print(rows)
+
+
+def running_steps(
+    workflow_id: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="Only this workflow's.")
+    ] = None,
+    as_json: AsJson = False,
+    database_url: DatabaseUrl = None,
+) -> None:
+    """List the steps that have run for over a second or two, oldest first, with their progress."""
+    with session(database_url) as database:
+        if workflow_id is not None:
+            database.workflow(workflow_id)
+        rows = database.query(
+            "select * from dbos.running_steps where workflow_id = coalesce(%s, workflow_id)"
+            " order by started_at, workflow_id, step_id",
+            workflow_id,
+        )
+    if as_json:
+        print_json(rows)
+        return
+    lines = [
+        {
+            "workflow": row["workflow_id"],
+            "step": row["step_id"],
+            "name": row["name"],
+            "attempt": row["attempt"],
+            "worker": row["executor_id"],
+            "age": row["age"],
+            "progress": None if row["progress_at"] is None else compact(row["progress"]),
+        }
+        for row in rows
+    ]
+    print_table(lines, if_empty="No step has been running for over a second.", clip_last=True)
 
 
 def _print(rows: list[Row]) -> None:

@@ -128,6 +128,12 @@ class History:
                 self.is_copied |= recorded.kind is None
                 if recorded.name == CANCEL_REQUESTED and recorded.output:
                     self.interrupted.add(int(recorded.output))
+        # Unrecorded steps that have progress, or must not run again. Each keeps its id and name.
+        self.begun: set[int] = set()
+        for step_id, name, task, number, *_ in given.get("begun") or ():
+            self.begun.add(step_id)
+            begun = Recorded(step_id, name, "step", failures=0, task=task, call_number=number)
+            self.failing.setdefault(step_id, begun)
         marks, frontier = given.get("marks"), given.get("frontier")
         self.marks = sorted(Mark._make(map(m.get, Mark._fields)) for m in marks) if marks else []
         self.restarts = [each for each in self.marks if each.kind == "restart"]

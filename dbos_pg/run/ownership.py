@@ -25,6 +25,9 @@ class Attempt(Protocol):
     """A step's body while it runs."""
 
     is_preemptible: bool
+    number: int
+    # On the monotonic clock.
+    started_at: float
 
     @property
     def call(self) -> DurableCall: ...
@@ -34,6 +37,8 @@ class Attempt(Protocol):
         """True if a cancel with a grace need not wait for it."""
 
     def abandon(self) -> None: ...
+
+    def store_progress(self, *, is_last: bool) -> Write | None: ...
 
 
 class Ownership:
@@ -159,6 +164,10 @@ class Ownership:
             self.last_write, self.error, self.has_ended = last_write, error, True
         if self.deadline is not None:
             self.deadline.cancel()
+        if last_write is not None:
+            # Ahead of the write that gives up the token.
+            for attempt in list(self.attempts):
+                attempt.store_progress(is_last=True)
         self.host.let_go(self, last_write)
         for attempt in list(self.attempts):
             if attempt.is_preemptible:

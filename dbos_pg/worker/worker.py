@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 
 from dbos_pg.core.threads import ThreadPool
 from dbos_pg.core.timers import Timers
@@ -18,6 +19,7 @@ from dbos_pg.run.body import run_body
 from dbos_pg.run.definition import Definition, Key
 from dbos_pg.run.history import History
 from dbos_pg.run.host import HostedRun
+from dbos_pg.run.ownership import Attempt
 from dbos_pg.run.run import Run
 from dbos_pg.run.sync_run import SyncRun
 from dbos_pg.tracing import trace_run
@@ -25,11 +27,15 @@ from dbos_pg.worker.config import Config
 from dbos_pg.worker.dispatcher import Dispatcher
 from dbos_pg.worker.housekeeper import Housekeeper
 from dbos_pg.worker.lease import Lease
+from dbos_pg.worker.long_steps import LongSteps
 from dbos_pg.worker.owned_runs import OwnedRuns
 from dbos_pg.worker.slots import Slots, TaskSlots, ThreadSlots
 from dbos_pg.worker.writer import Writer
 
 logger = logging.getLogger("dbos_pg")
+
+# How long a shutdown waits to store the progress of the steps that it cuts off.
+LAST_PROGRESS_SECONDS = 2
 
 
 class Worker:
@@ -66,6 +72,7 @@ class Worker:
         self.engine.listener.subscribe(CONTROL, self._on_control)
         self.housekeeper.start()
         self.dispatcher.start()
+        LongSteps(self.owned_runs, self.writer, self.timers).start()
 
     def stop(self, grace: float) -> None:
         deadline = time.monotonic() + grace
@@ -83,9 +90,11 @@ class Worker:
         self.dispatcher.stop()
         self.housekeeper.stop()
         overdue = self.owned_runs.snapshot().runs.values()
+        attempts = [attempt for run in overdue for attempt in list(run.attempts)]
         for run in overdue:
             logger.warning("workflow %r outlasted the shutdown, and is fenced", run.workflow_id)
             run.abandon()
+        _store_last_progress(attempts)
         self.writer.close()
         self.lease.retire()
         self.transactions.close()
@@ -188,3 +197,12 @@ class Worker:
 
     def _on_vacancy(self, slots: Slots) -> None:
         self.dispatcher.on_vacancy(slots)
+
+
+def _store_last_progress(attempts: list[Attempt]) -> None:
+    """Once they are abandoned and can report no more, and while their tokens still hold."""
+    deadline = time.monotonic() + LAST_PROGRESS_SECONDS
+    for write in [attempt.store_progress(is_last=True) for attempt in attempts]:
+        if write is not None:
+            with suppress(Exception):
+                write.within(deadline - time.monotonic()).perform()

@@ -54,6 +54,8 @@ begin
 
     case p_item ->> 'act'
         when 'look' then return null;
+        when 'begin_step' then return dbos._begin_step(p_item);
+        when 'store_progress' then return dbos._store_progress(p_item);
         when 'record' then
             return dbos._record_step(
                 p_item, p_item ->> 'output', p_item ->> 'error', p_item ->> 'serialization'

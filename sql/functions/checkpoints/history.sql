@@ -139,6 +139,7 @@ begin
             ),
             'waits', dbos._last_waits(p_id),
             'keys', dbos._contested_keys(p_id),
+            'begun', dbos._begun_steps(p_id),
             'forked_at', case when workflow.forked_from is not null then workflow.created_at end,
             'has_lost_order', workflow.forked_from is not null and dbos._has_lost_order(p_id)
         )
@@ -184,6 +185,12 @@ language sql stable as $$
                 union all
                 select from dbos.issued_keys as issued
                 where issued.workflow_uuid = p_row.workflow_uuid
+                union all
+                select from dbos.step_progress as stored
+                where p_row.log_format > 2 and stored.workflow_uuid = p_row.workflow_uuid
+                union all
+                select from dbos.step_intents as intent
+                where p_row.log_format > 2 and intent.workflow_uuid = p_row.workflow_uuid
                 union all
                 select from dbos.last_waits as kept where kept.workflow_uuid = p_row.workflow_uuid
                 union all

@@ -1,10 +1,13 @@
 -- Failed attempts of steps that will be tried again.
 
+-- Drops what the attempts of a step have left, once it is recorded.
 create or replace function dbos._forget_failures(p_id text, p_step_id integer)
 returns text
 language sql as $$
     delete from dbos.step_failures as failed
     where failed.workflow_uuid = p_id and failed.function_id = p_step_id;
+    delete from dbos.step_progress as stored
+    where stored.workflow_uuid = p_id and stored.function_id = p_step_id;
     select 'done';
 $$;
 

@@ -31,7 +31,7 @@ declare
     v_now constant bigint := dbos._now_ms();
     v_steps dbos.step_record[];
     v_verdicts text[];
-    v_were_retried boolean[];
+    v_have_leftovers boolean[];
     v_are_new boolean;
 begin
     select
@@ -41,8 +41,8 @@ begin
             when held.is_locked then 'done'
             else dbos._why_not_locked(given.step ->> 'workflow_id', given.step ->> 'token')
         end),
-        array_agg((given.step ->> 'attempts')::integer > 1)
-    into v_steps, v_verdicts, v_were_retried
+        array_agg((given.step ->> 'attempts')::integer > 1 or given.step ? 'has_progress')
+    into v_steps, v_verdicts, v_have_leftovers
     from jsonb_array_elements(items) as given (step)
     left join lateral (
         select locked.application_name, true as is_locked
@@ -56,7 +56,7 @@ begin
         item := item + 1;
         if verdict <> 'done' then
             detail := null;
-        elsif v_are_new and v_were_retried[item] is not true then
+        elsif v_are_new and v_have_leftovers[item] is not true then
             detail := to_json(v_now);
         else
             select * into verdict, detail from dbos._confirm_step(items -> (item::integer - 1));

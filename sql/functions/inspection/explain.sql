@@ -55,7 +55,8 @@ begin
                         limit 1
                     ),
                     '. It has recorded no step yet.'
-                )
+                ),
+                dbos._say_running_steps(p_row.workflow_uuid)
             ),
             null;
     end if;

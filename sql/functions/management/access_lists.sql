@@ -104,6 +104,7 @@ language sql immutable as $$
         'dbos.is_drained(text)',
         'dbos.keep_house(text)',
         'dbos.link_traces(jsonb)',
+        'dbos.note_attempts(jsonb)',
         'dbos.open_step(jsonb)',
         'dbos.perform_steps(jsonb)',
         'dbos.register_worker(text, text, jsonb, text, text[], text, interval, text, integer, '

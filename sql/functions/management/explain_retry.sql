@@ -134,6 +134,31 @@ begin
 end;
 $$;
 
+-- Those records, and the at_most_once steps that began after the failure and have none.
+create or replace function dbos._repeated_by_retry(p_id text)
+returns table (step_id integer, name text, task text, reason text, needs_force boolean)
+language plpgsql stable as $$
+declare
+    v_aftermath constant integer := (dbos._failure_of(p_id)).aftermath;
+begin
+    return query
+    select
+        step.step_id, step.name, step.task,
+        step.reason || case when intent.function_id is null then '' else ', and at_most_once' end,
+        step.needs_force or intent.function_id is not null
+    from dbos._forgotten_by_retry(p_id) as step
+    left join dbos.step_intents as intent
+        on intent.workflow_uuid = p_id and step.step_id = intent.function_id
+    union all
+    select
+        intent.function_id, intent.function_name, intent.task,
+        'begun after the failure, and at_most_once', true
+    from dbos.step_intents as intent
+    where intent.workflow_uuid = p_id and intent.function_id >= v_aftermath
+        and not dbos._is_recorded(p_id, intent.function_id);
+end;
+$$;
+
 -- Those of these workflows that the retry of their parent takes along: the failed and timed out.
 create or replace function dbos._retriable(p_ids text[])
 returns setof dbos.workflow_status
@@ -210,7 +235,7 @@ begin
     return query
     select retried.workflow_uuid, step.step_id, step.name, step.task, step.reason, step.needs_force
     from dbos._retried_with(p_id) as retried
-    cross join lateral dbos._forgotten_by_retry(retried.workflow_uuid) as step
+    cross join lateral dbos._repeated_by_retry(retried.workflow_uuid) as step
     where v_status = 'ERROR' and retried.status = 'ERROR';
 end;
 $$;

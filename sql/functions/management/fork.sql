@@ -30,6 +30,11 @@ begin
     from dbos.cancelled_calls as cancelled
     where cancelled.workflow_uuid = p_source_id and cancelled.next_function_id <= p_below;
 
+    insert into dbos.step_intents (workflow_uuid, function_id, function_name, task, call_number)
+    select p_id, intent.function_id, intent.function_name, intent.task, intent.call_number
+    from dbos.step_intents as intent
+    where intent.workflow_uuid = p_source_id and intent.function_id < p_below;
+
     insert into dbos.workflow_events_history (workflow_uuid, function_id, key, value, serialization)
     select p_id, past.function_id, past.key, past.value, past.serialization
     from dbos.workflow_events_history as past
@@ -68,6 +73,7 @@ declare
         p_step, p_row.workflow_uuid, coalesce('whose last step is ' || v_last, 'which has no steps')
     );
 begin
+    perform dbos._warn_of_intents(p_row.workflow_uuid, p_step);
     if p_step > coalesce(v_last + 1, 0) then
         perform dbos._warn_or_refuse(p_row.workflow_uuid, '01DC5', '22023', v_message);
     -- Keeping every step makes sense, even of a finished workflow if its code has changed.

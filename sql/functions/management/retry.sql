@@ -31,6 +31,8 @@ begin
 
     -- A step that the failure cut off in its back-off starts afresh too.
     delete from dbos.step_failures as failed where failed.workflow_uuid = p_id;
+    -- What ran after the failure may have undone the work that progress speaks of.
+    delete from dbos.step_progress as stored where stored.workflow_uuid = p_id;
 
     delete from dbos.cancelled_calls as cancelled
     where cancelled.workflow_uuid = p_id and cancelled.next_function_id = v_failure.aftermath;
@@ -77,7 +79,15 @@ language plpgsql as $$
 begin
     perform dbos._refuse(
         format(
-            'a retry of workflow_id %L would run again what other tasks have done: %s', p_id,
+            'a retry of workflow_id %L would run again %s: %s', p_id,
+            (
+                select string_agg(distinct case
+                    when step.reason like '%at_most_once' then 'what is to run at most once'
+                    else 'what other tasks have done'
+                end, ', and ')
+                from dbos._explain_retry(p_id) as step
+                where step.needs_force
+            ),
             dbos._say_list(array(
                 select dbos._say_step(p_id, step.workflow_id, step.step_id, step.name, step.task)
                 from dbos._explain_retry(p_id) as step

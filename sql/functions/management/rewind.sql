@@ -48,6 +48,14 @@ begin
     where failed.workflow_uuid = p_id
         and (failed.function_id >= p_from or failed.function_id = any(p_also));
 
+    delete from dbos.step_progress as stored
+    where stored.workflow_uuid = p_id
+        and (stored.function_id >= p_from or stored.function_id = any(p_also));
+
+    delete from dbos.step_intents as intent
+    where intent.workflow_uuid = p_id
+        and (intent.function_id >= p_from or intent.function_id = any(p_also));
+
     update dbos.requests as request set reply_step_id = null
     where request.workflow_uuid = p_id and request.received_step_id is not null
         and (request.reply_step_id >= p_from or request.reply_step_id = any(p_also));

@@ -26,6 +26,7 @@ TOPICS = {
     "management.md": ("listing", "managing"),
     "queues.md": ("producing", "queues"),
     "schedules.md": ("schedules",),
+    "steps.md": ("progress",),
     "waiting.md": ("in_workflow", "messaging", "publishing", "waiting"),
     "workflows.md": ("current", "repeatable", "step", "transaction", "workflow"),
 }
