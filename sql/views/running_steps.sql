@@ -19,12 +19,14 @@ inner join dbos.workflow_status as workflow on noted.workflow_uuid = workflow.wo
 left join dbos.step_progress as stored
     on noted.workflow_uuid = stored.workflow_uuid and noted.function_id = stored.function_id
 -- A worker takes a second to say that an attempt has ended.
-where dbos._is_held(workflow.status, workflow.owner_xid, noted.token)
+where
+    dbos._is_held(workflow.status, workflow.owner_xid, noted.token)
     and dbos._is_alive(worker)
     and not dbos._is_recorded(noted.workflow_uuid, noted.function_id)
     and not exists (
         select from dbos.step_failures as failed
-        where failed.workflow_uuid = noted.workflow_uuid and failed.function_id = noted.function_id
+        where
+            failed.workflow_uuid = noted.workflow_uuid and failed.function_id = noted.function_id
             and failed.failures >= noted.attempt
     );
 comment on view dbos.running_steps is

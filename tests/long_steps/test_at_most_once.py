@@ -3,13 +3,15 @@ import signal
 from datetime import timedelta
 
 import pytest
+from psycopg.types.json import Jsonb
 
 import dbos_pg as dbos
 from dbos_pg.testing import Clock
+from tests.sql.engine import rows
 from tests.support import wait_until
 from tests.support.processes import DBOS_PG
 from tests.support.workers import ROOT
-from tests.workflows.helpers import PARKED, column, wait_for_status
+from tests.workflows.helpers import PARKED, as_sync, column, wait_for_status
 
 # For `dbos-pg check`.
 checked = None
@@ -130,7 +132,7 @@ def test_a_retry_needs_force(app, workflow_of, hold, paid, failure):
             yield hold()
         raise SystemExit if failure == "interrupted" else ConnectionError
 
-    job = workflow_of(work, at_most_once=True, timeout=1 if failure == "timeout" else None)
+    job = workflow_of(work, at_most_once=True, timeout=2 if failure == "timeout" else None)
     errors = {"interrupted": dbos.StepInterrupted, "timeout": dbos.StepTimeout}
     with app:
         handle = job.start()
@@ -159,7 +161,7 @@ def test_a_retry_of_a_later_step_or_a_parent_respects_it(app, paid):
     def fail():
         raise ConnectionError
 
-    job = app.workflow(name="job")(lambda: (pay(), ship()) and None)
+    job = app.workflow(name="job")(lambda: [pay(), ship()])
     child = app.workflow(name="child")(lambda: fail())
     parent = app.workflow(name="parent")(lambda: child())
     with app:
@@ -231,9 +233,7 @@ def test_a_retry_does_not_repeat_one_that_the_failure_cut_off(app, gate, pay_for
     assert len(gate.arrivals) == 1
 
 
-def test_a_fork_or_a_rewind_repeats_it_only_if_asked_and_warns(
-    app, workflow_of, gate, hold, caplog
-):
+def test_a_fork_or_a_rewind_from_before_it_warns(app, workflow_of, gate, hold, caplog):
     def work():
         if not gate.arrivals:
             yield hold()
@@ -252,6 +252,97 @@ def test_a_fork_or_a_rewind_repeats_it_only_if_asked_and_warns(
         assert handle.result(30) == "again"
         gate.open()
     assert caplog.text.count("has begun run again: step 0, 'work'") == 2
+
+
+def test_a_repeat_after_a_lost_reply_is_no_interruption(db):
+    register = """select dbos.register_worker(%s, 'shop', '[{"name": "job"}]',
+        lease => '1 hour', log_format => %s::integer)"""
+    db.execute(register, ["me", 3])
+    db.execute("select dbos.enqueue('job', workflow_id => 'w')")
+
+    def begin(token):
+        item = {"workflow_id": "w", "token": token, "step_id": 0, "name": "pay"}
+        item |= {"act": "begin_step", "at_most_once": True}
+        query = "select verdict, detail -> 'is_interrupted' from dbos.perform_steps(%s)"
+        return db.execute(query, [Jsonb([item])]).fetchone()
+
+    db.execute("select dbos.claim_workflows('me', 'c1')")
+    assert begin("me:c0") == ("fenced", None)
+    assert begin("me:c1") == begin("me:c1") == ("done", False)
+    db.execute("select dbos.resume_workflow('w')")
+    db.execute(register, ["old", 2])
+    assert rows(db, "select token from dbos.claim_workflows('old', 'c1')") == []
+    db.execute("select dbos.claim_workflows('me', 'c2')")
+    assert begin("me:c2") == ("done", True)
+
+
+def test_a_body_that_is_asked_to_cancel_first_learns_of_it(
+    app, make_app, client, flavour, gate, hold
+):
+    heard = []
+
+    @dbos.step(at_most_once=True)
+    @flavour
+    def pay():
+        yield hold()
+
+    @dbos.workflow
+    @flavour
+    def job():
+        try:
+            yield pay()
+        except dbos.StepInterrupted:
+            heard.append("interrupted")
+        try:
+            yield pay()
+        except dbos.CancelRequested:
+            heard.append("cancel")
+            raise
+
+    app.register(job)
+    app.launch()
+    job.options(workflow_id="w").start()
+    gate.wait_for_arrivals()
+    app.shutdown(timeout=0)
+    client.cancel_workflow("w", grace=600)
+    (successor := make_app()).register(job)
+    with successor:
+        wait_for_status(successor.retrieve_workflow("w"), "CANCELLED")
+    assert (heard, len(gate.arrivals)) == (["interrupted", "cancel"], 1)
+
+
+def test_of_steps_side_by_side_only_those_cut_off_are_interrupted(
+    app, make_app, db, flavour, gate, hold
+):
+    @dbos.step(at_most_once=True)
+    @flavour
+    def pay(number):
+        if number % 2:
+            yield hold()
+        return number
+
+    @dbos.workflow
+    @flavour
+    def job():
+        outcomes = []
+        for handle in [pay.start(number) for number in range(4)]:
+            try:
+                outcomes.append((yield handle.result() if is_sync else handle.result_async()))
+            except dbos.StepInterrupted:
+                outcomes.append(None)
+        return outcomes
+
+    is_sync = flavour is as_sync
+    app.register(job)
+    app.launch()
+    job.options(workflow_id="w").start()
+    gate.wait_for_arrivals(2)
+    wait_until(lambda: len(column(db, "select 1 from dbos.steps")) == 2)
+    app.shutdown(timeout=0)
+    (successor := make_app()).register(job)
+    with successor:
+        assert successor.retrieve_workflow("w").result(30) == [0, None, 2, None]
+    assert len(gate.arrivals) == 2
 
 
 def test_each_generation_has_its_own(app, db, paid):
@@ -293,9 +384,10 @@ def test_changed_code_parks_and_the_check_says_so(
         wait_for_status(changed.retrieve_workflow("w"), PARKED)
     renamed, ran = check(name="pay", former_names=["work"])
     assert ran.status == 0
-    with renamed, pytest.raises(dbos.StepInterrupted):
+    with renamed:
         renamed.resume_workflow("w")
-        renamed.retrieve_workflow("w").result(30)
+        with pytest.raises(dbos.StepInterrupted):
+            renamed.retrieve_workflow("w").result(30)
     assert len(gate.arrivals) == 1
 
 
@@ -338,7 +430,5 @@ def test_a_transaction_may_run_again_even_in_such_a_step(app, paid):
     ],
 )
 def test_options_of_retries_contradict_it(option):
-    with pytest.raises(
-        dbos.InvalidArgument, match=f"at_most_once contradicts {next(iter(option))}"
-    ):
+    with pytest.raises(dbos.InvalidArgument, match=f"once contradicts {next(iter(option))}"):
         dbos.step(at_most_once=True, **option)

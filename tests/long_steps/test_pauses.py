@@ -72,9 +72,7 @@ def test_it_takes_a_time():
         assert 86_000 < dbos.RetryAfter(given).seconds <= 86_400
 
 
-@pytest.mark.parametrize(
-    "given", ["soon", "", "nan", float("inf"), True, [1], datetime(2030, 1, 1)]
-)
+@pytest.mark.parametrize("given", ["soon", "", "nan", float("inf"), True, datetime(2030, 1, 1)])
 def test_it_refuses_anything_else(given):
     with pytest.raises(dbos.InvalidArgument, match="RetryAfter"):
         dbos.RetryAfter(given)

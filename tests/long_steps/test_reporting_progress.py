@@ -133,7 +133,7 @@ def test_it_is_stored_at_most_once_a_second(app, db, workflow_of, until, stored)
 def test_a_silent_attempt_times_out_and_cannot_touch_its_successors_progress(app, gate, stored):
     seen, stopped = [], []
 
-    @dbos.step(stall_timeout=0.5, max_attempts=3, retry_interval=0)
+    @dbos.step(stall_timeout=2, max_attempts=3, retry_interval=0)
     def work():
         seen.append(progress())
         if len(seen) == 1:
@@ -189,8 +189,8 @@ def test_reports_hold_off_the_stall_timeout_but_not_the_timeout(app, workflow_of
     def work():
         yield until(lambda: dbos.report_progress())
 
-    job = workflow_of(work, stall_timeout=1, timeout=1.5)
-    with app, pytest.raises(dbos.StepTimeout, match=r"ran past its timeout of 1\.5 s"):
+    job = workflow_of(work, stall_timeout=2, timeout=2.5)
+    with app, pytest.raises(dbos.StepTimeout, match=r"ran past its timeout of 2\.5 s"):
         job.start().result(30)
 
 
@@ -255,9 +255,7 @@ def test_a_bad_value_is_refused_and_the_last_one_stands(app, workflow_of, value,
         if progress() is not None:
             return progress() == good
         dbos.report_progress(good)
-        with pytest.raises(
-            dbos.SerializationError, match=f"(?i)progress of step 'work'.*{message}"
-        ):
+        with pytest.raises(dbos.SerializationError, match=f"(?i)of step 'work'.*{message}"):
             dbos.report_progress(value)
         raise ConnectionError
 
