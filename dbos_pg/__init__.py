@@ -35,7 +35,7 @@ from dbos_pg.api.rows import (
     WorkflowStatus,
 )
 from dbos_pg.api.streams import StreamValue
-from dbos_pg.api.transaction import transaction
+from dbos_pg.api.transaction import current_transaction, transaction
 from dbos_pg.api.workflow import Workflow, workflow
 from dbos_pg.calls.attempt import StepStatus
 from dbos_pg.calls.cancellation import CancellationToken
@@ -47,6 +47,7 @@ from dbos_pg.calls.current import (
     step_status,
     workflow_id,
 )
+from dbos_pg.calls.nesting import OpenTransaction
 from dbos_pg.calls.patching import deprecate_patch, deprecate_patch_async, patch, patch_async
 from dbos_pg.calls.progress import report_progress
 from dbos_pg.calls.publishing import (
@@ -63,6 +64,7 @@ from dbos_pg.calls.requests import Request, recv_request, recv_request_async
 from dbos_pg.calls.retry_after import RetryAfter
 from dbos_pg.calls.starting import StepHandle
 from dbos_pg.calls.step import run_step, run_step_async, step
+from dbos_pg.calls.step_function import StepFunction
 from dbos_pg.calls.waiting import recv, recv_async, sleep, sleep_async
 from dbos_pg.errors import (
     AwaitedWorkflowCancelled,
@@ -111,6 +113,7 @@ __all__ = [
     "NoReply",
     "NotInWorkflow",
     "NotLaunched",
+    "OpenTransaction",
     "PortableError",
     "QueueDeduplicated",
     "RateLimit",
@@ -125,6 +128,7 @@ __all__ = [
     "Serializer",
     "StartInfo",
     "StepBuiltElsewhere",
+    "StepFunction",
     "StepHandle",
     "StepInterrupted",
     "StepState",
@@ -148,6 +152,7 @@ __all__ = [
     "close_stream",
     "close_stream_async",
     "continue_as_new",
+    "current_transaction",
     "deprecate_patch",
     "deprecate_patch_async",
     "get_event",

@@ -3,18 +3,28 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    NamedTuple,
+    ParamSpec,
+    Protocol,
+    TypeVar,
+    overload,
+)
 
 import psycopg
 
 from dbos_pg.api.launches import launched
 from dbos_pg.calls.attempt import Asked
-from dbos_pg.calls.nesting import Nested, Outermost
+from dbos_pg.calls.nesting import EndCallback, Nested, OpenTransaction, Outermost
 from dbos_pg.calls.policy import ONCE
 from dbos_pg.calls.records import StepResult
 from dbos_pg.calls.starting import start_recorded, start_unrecorded
 from dbos_pg.calls.step import Step, declare
 from dbos_pg.calls.step_function import StepFunction
+from dbos_pg.calls.supplied_connections import LEVELS, Connect, Supplied, require_level
 from dbos_pg.calls.transaction import Body, transact, transact_unrecorded
 from dbos_pg.calls.twins import (
     AsyncCall,
@@ -36,7 +46,17 @@ P = ParamSpec("P")
 R = TypeVar("R")
 S = TypeVar("S")
 
-_LEVELS = ("read committed", "repeatable read", "serializable")
+
+class _Declared(NamedTuple):
+    step: Step
+    # None leaves it to the connection that `connect` gives.
+    level: str | None
+    # Of the connection among the parameters.
+    position: int
+    connect: Connect | None
+
+    def supplied(self) -> Supplied | None:
+        return self.connect and Supplied(self.step.name, self.connect, self.level)
 
 
 if TYPE_CHECKING:
@@ -70,29 +90,36 @@ def transaction(function: Callable[Concatenate[Any, P], R], /) -> StepFunction[P
 def transaction(
     *,
     name: str | None = None,
-    isolation_level: str | psycopg.IsolationLevel = "read committed",
+    isolation_level: str | psycopg.IsolationLevel | None = None,
     former_names: Iterable[str] = (),
+    connect: Connect | None = None,
 ) -> _Decorator: ...
 def transaction(
     function: Callable[..., Any] | None = None,
     /,
     *,
     name: str | None = None,
-    isolation_level: str | psycopg.IsolationLevel = "read committed",
+    isolation_level: str | psycopg.IsolationLevel | None = None,
     former_names: Iterable[str] = (),
+    connect: Connect | None = None,
 ) -> Any:
     """Make a function a step whose writes and checkpoint commit together, or not at all.
 
     Its first parameter, after any `self` or `cls`, is a psycopg connection, which callers do not
     pass. After a serialisation failure or a deadlock it runs again. `former_names` is as for
-    `step`.
+    `step`. With `connect`, it runs on the connection which that context manager gives, and by
+    default at that connection's isolation level. Otherwise the default is read committed.
     """
-    level = str(getattr(isolation_level, "name", isolation_level))
-    level = " ".join(level.lower().replace("_", " ").replace("-", " ").split())
-    if level not in _LEVELS:
-        raise InvalidArgument(
-            f"isolation_level must be one of {', '.join(_LEVELS)}, not {isolation_level!r}"
-        )
+    level = None if connect else LEVELS[0]
+    if isolation_level is not None:
+        level = str(getattr(isolation_level, "name", isolation_level))
+        level = " ".join(level.lower().replace("_", " ").replace("-", " ").split())
+        if level not in LEVELS:
+            raise InvalidArgument(
+                f"isolation_level must be one of {', '.join(LEVELS)}, not {isolation_level!r}"
+            )
+    if connect is not None and not callable(connect):
+        raise InvalidArgument(f"connect must be a function, not {type(connect).__name__}")
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         declared = declare(name, function, ONCE, former_names=former_names)
@@ -105,8 +132,16 @@ def transaction(
                 f"the {which} parameter of {declared.name} must be the connection"
             )
         del parameters[position]
-        build = functools.partial(_build, declared, level, position)
+        whole = _Declared(declared, level, position, connect)
+        build = functools.partial(_build, whole)
         fix = "make both async, or both plain functions,"
+        if connect is not None:
+            fix = f"await {declared.name}.start(...).result_async()"
+            if declared.is_async:
+                raise InvalidArgument(
+                    f"{declared.name} must be a plain def, as its connection is sync. "
+                    f"In an async workflow, {fix}."
+                )
 
         def call(args: Any, kwargs: Any) -> Any:
             if not declared.is_async:
@@ -117,9 +152,9 @@ def transaction(
         def start(args: Any, kwargs: Any) -> Any:
             if not isinstance(here := place.get(), Run):
                 # It must not join the transaction of a caller that goes on meanwhile.
-                plainly = _alone(declared, level, position, here, args, kwargs)
+                plainly = _alone(whole, here, args, kwargs)
                 return start_unrecorded(declared.name, plainly, is_async=declared.is_async)
-            call, operation, result = _prepare(declared, level, position, here, args, kwargs)
+            call, operation, result = _prepare(whole, here, args, kwargs)
             return start_recorded(here, call, operation, result.load, can_await=declared.is_async)
 
         decorated: StepFunction[..., Any] = StepFunction(
@@ -131,60 +166,79 @@ def transaction(
     return decorate if function is None else decorate(function)
 
 
-def _build(
-    declared: Step, level: str, position: int, here: Place | None, args: Any, kwargs: Any
-) -> Operation[Any]:
+def current_transaction() -> OpenTransaction | None:
+    """The transaction whose body is running, or None."""
+    outer = Outermost.around_caller()
+    return None if outer is None else outer.transaction
+
+
+def _build(declared: _Declared, here: Place | None, args: Any, kwargs: Any) -> Operation[Any]:
     if isinstance(here, Run):
-        call, operation, result = _prepare(declared, level, position, here, args, kwargs)
+        call, operation, result = _prepare(declared, here, args, kwargs)
         return mapped(here.outcome(call, operation), result.load)
-
     if outer := Outermost.around_caller():
-        if isinstance(outer.connection, psycopg.AsyncConnection) != declared.is_async:
-            raise InvalidArgument(
-                f"{declared.name} and the transaction that calls it must both be async, or neither"
-            )
-        if _LEVELS.index(level) > _LEVELS.index(outer.level):
-            raise InvalidArgument(
-                f"{declared.name} is {level}, and cannot join a transaction that is {outer.level}"
-            )
-        invoke = _invoke(declared, position, args, kwargs, outer.connection)
-        return just(Nested(invoke, outer.connection))
+        return _join(declared, outer, args, kwargs)
+    warn_if_in_stray_thread(here, declared.step.name)
+    return _alone(declared, here, args, kwargs)
 
-    warn_if_in_stray_thread(here, declared.name)
-    return _alone(declared, level, position, here, args, kwargs)
+
+def _join(declared: _Declared, outer: Outermost, args: Any, kwargs: Any) -> Operation[Any]:
+    name, connection = declared.step.name, outer.transaction.connection
+    if (declared.connect is not None) != outer.is_supplied:
+        raise InvalidArgument(
+            f"{name} runs on another connection than the transaction that calls it, "
+            "and cannot join that one"
+        )
+    if isinstance(connection, psycopg.AsyncConnection) != declared.step.is_async:
+        raise InvalidArgument(
+            f"{name} and the transaction that calls it must both be async, or neither"
+        )
+    invoke = _invoke(declared, args, kwargs, connection)
+    if supplied := declared.supplied():
+        return just(Nested(invoke, outer.transaction, lambda: supplied.joining(connection)))
+    require_level(name, declared.level, outer.level)
+    return just(Nested(invoke, outer.transaction, outer.transaction.savepoint))
 
 
 def _prepare(
-    declared: Step, level: str, position: int, run: Run, args: Any, kwargs: Any
+    declared: _Declared, run: Run, args: Any, kwargs: Any
 ) -> tuple[DurableCall, Operation[Recorded], StepResult]:
-    declared.returns.resolve()
-    call = run.number(declared.name, "transaction", former_names=declared.former_names)
-    asked = Asked(call, run.site(), Invoke(declared.function, args, kwargs))
-    result = StepResult(run, call, declared.returns)
-    body = _body(declared, level, position, args, kwargs)
-    return call, transact(run, asked, level, body, result), result
+    step = declared.step
+    step.returns.resolve()
+    call = run.number(step.name, "transaction", former_names=step.former_names)
+    asked = Asked(call, run.site(), Invoke(step.function, args, kwargs))
+    result, supplied = StepResult(run, call, step.returns), declared.supplied()
+    body = _body(declared, supplied, args, kwargs)
+    return call, transact(run, asked, declared.level, body, result, supplied), result
 
 
-def _alone(
-    declared: Step, level: str, position: int, here: Place | None, args: Any, kwargs: Any
-) -> Operation[Any]:
+def _alone(declared: _Declared, here: Place | None, args: Any, kwargs: Any) -> Operation[Any]:
+    supplied = declared.supplied()
+    body = _body(declared, supplied, args, kwargs)
+    if supplied is not None:
+        return transact_unrecorded(supplied, beginning(supplied.opening, {}), body, here)
     workers = list(launched) if here is None else [here.run.host]
     if len(workers) != 1:
         raise NotLaunched(
-            f"outside a workflow, {declared.name} needs exactly one launched app, "
+            f"outside a workflow, {declared.step.name} needs exactly one launched app, "
             f"and this process has {len(workers)}"
         )
     engine = workers[0].engine
     source = OneConnection(engine.settings, engine.stall_detector)
-    body = _body(declared, level, position, args, kwargs)
-    return transact_unrecorded(source, beginning(level, engine.settings), body, here)
+    begin = beginning(f"begin isolation level {declared.level}", engine.settings)
+    return transact_unrecorded(source, begin, body, here)
 
 
-def _body(declared: Step, level: str, position: int, args: Any, kwargs: Any) -> Body:
-    return lambda connection: Outermost(
-        _invoke(declared, position, args, kwargs, connection), connection, level
-    )
+def _body(declared: _Declared, supplied: Supplied | None, args: Any, kwargs: Any) -> Body:
+    def body(connection: Any, callbacks: list[EndCallback]) -> Outermost:
+        is_callers = supplied is not None and supplied.has_joined
+        opened = OpenTransaction(connection, None if is_callers else callbacks)
+        invoke = _invoke(declared, args, kwargs, connection)
+        return Outermost(invoke, opened, declared.level, is_supplied=supplied is not None)
+
+    return body
 
 
-def _invoke(declared: Step, position: int, args: Any, kwargs: Any, connection: Any) -> Invoke:
-    return Invoke(declared.function, (*args[:position], connection, *args[position:]), kwargs)
+def _invoke(declared: _Declared, args: Any, kwargs: Any, connection: Any) -> Invoke:
+    at = declared.position
+    return Invoke(declared.step.function, (*args[:at], connection, *args[at:]), kwargs)

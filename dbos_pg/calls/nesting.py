@@ -1,21 +1,50 @@
-"""A transaction that is called by another's body joins it, under a savepoint."""
+"""An open transaction, as its body sees it. One that the body calls joins it, under a savepoint."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from dbos_pg.errors import InvalidArgument
 from dbos_pg.run.context import Place, place
 from dbos_pg.run.invoke import Invoke
 
+logger = logging.getLogger("dbos_pg")
+
+EndCallback = Callable[[Exception | None], object]
 _outermost: ContextVar["Outermost | None"] = ContextVar("dbos_pg transaction", default=None)
+
+
+class OpenTransaction:
+    """For libraries that keep state over a transaction's `connection`.
+
+    A transaction that this one calls runs in `savepoint()`, a context manager that may be replaced.
+    """
+
+    def __init__(self, connection: Any, callbacks: list[EndCallback] | None) -> None:
+        self.connection, self._callbacks = connection, callbacks
+        self.savepoint: Callable[[], Any] = connection.transaction
+
+    def on_end(self, callback: Callable[[Exception | None], object]) -> None:
+        """Call this outside the workflow, with None after the commit, or else with the error.
+
+        What it raises is logged after a commit, and otherwise replaces the error. A worker that
+        stops or loses the workflow first does not call it.
+        """
+        if self._callbacks is None:
+            raise InvalidArgument("on_end cannot follow a transaction that the caller began")
+        self._callbacks.append(callback)
 
 
 class Outermost:
     """The effect of running the body that others may join."""
 
-    def __init__(self, body: Invoke, connection: Any, level: str) -> None:
-        self._body, self.connection, self.level = body, connection, level
+    def __init__(
+        self, body: Invoke, transaction: OpenTransaction, level: str | None, *, is_supplied: bool
+    ) -> None:
+        self._body, self.transaction = body, transaction
+        self.level, self.is_supplied = level, is_supplied
         self._is_open = False
         self._place: Place | None = None
 
@@ -45,13 +74,45 @@ class Outermost:
 
 
 class Nested:
-    def __init__(self, body: Invoke, connection: Any) -> None:
-        self._body, self._connection = body, connection
+    def __init__(self, body: Invoke, outer: OpenTransaction, savepoint: Callable[[], Any]) -> None:
+        self._body, self._callbacks, self._savepoint = body, outer._callbacks, savepoint
 
     def perform(self) -> Any:
-        with self._connection.transaction():
+        with self._ending_on_error(), self._savepoint():
             return self._body.perform()
 
     async def perform_async(self) -> Any:
-        async with self._connection.transaction():
-            return await self._body.perform_async()
+        with self._ending_on_error():
+            async with self._savepoint():
+                return await self._body.perform_async()
+
+    @contextmanager
+    def _ending_on_error(self) -> Iterator[None]:
+        callbacks = self._callbacks if self._callbacks is not None else []
+        before = len(callbacks)
+        try:
+            yield
+        except BaseException as error:
+            undone, callbacks[before:] = callbacks[before:], []
+            if isinstance(error, Exception) and (replaced := tell_end(undone, error)):
+                raise replaced from error
+            raise
+
+
+def tell_end(callbacks: list[EndCallback], error: Exception | None) -> Exception | None:
+    """Calls and forgets them. Gives the error that one raised in place of `error`."""
+    replaced = None
+    # A replay does not call them, so their durable calls must take no step ids.
+    token = place.set(None)
+    try:
+        while callbacks:
+            try:
+                callbacks.pop(0)(replaced or error)
+            except Exception as raised:
+                if error is None:
+                    logger.exception("a callback failed after its transaction had committed")
+                else:
+                    replaced = raised
+    finally:
+        place.reset(token)
+    return replaced

@@ -85,7 +85,9 @@ class Execute:
     def perform(self) -> list[Any]:
         assert isinstance(self._driver, psycopg.Connection)
         with psycopg.Cursor(self._driver, row_factory=tuple_row) as cursor:
-            cursor.execute(self._statement, self._parameters)
+            # Several statements in one cannot be prepared, whatever the connection's threshold.
+            prepare = None if self._parameters else False
+            cursor.execute(self._statement, self._parameters, prepare=prepare)
             rows = []
             while True:
                 rows += cursor.fetchall() if cursor.description else []

@@ -1,6 +1,7 @@
 """The statements around a transaction step, which leave its session as they found it."""
 
 import hashlib
+from typing import Any
 
 import psycopg
 from psycopg import sql
@@ -29,9 +30,9 @@ _LOOK = """
 """
 
 
-def beginning(level: str, settings: Settings, workflow_id: str | None = None) -> str:
+def beginning(opening: str, settings: Settings, workflow_id: str | None = None) -> str:
     """None of these takes a snapshot, so the body may still lock a table before it has one."""
-    statements = [f"begin isolation level {level}", f"set local {MAY_NOTIFY}"]
+    statements = [opening, f"set local {MAY_NOTIFY}"]
     if workflow_id is not None:
         # dbos._explain_lock finds the session by this.
         mark = hashlib.sha256(workflow_id.encode()).hexdigest()[:8]
@@ -52,13 +53,15 @@ def begin(connection: AnyConnection, statements: str) -> Operation[bool]:
     return bool(is_read_only == "off")
 
 
-def before_checkpoint(connection: AnyConnection) -> Execute:
+def before_checkpoint(
+    connection: AnyConnection | psycopg.Connection[Any], role: str, also: str = ""
+) -> Execute:
     """The body's role may not be allowed to checkpoint, and its time limit is for its own
     statements. Its deferred triggers run first, while they still have that role."""
     return Execute(
         connection,
         "set local statement_timeout = 0; set constraints all immediate; "
-        f"set local role {sql.quote(connection.role)}",
+        f"set local role {sql.quote(role)}{also}",
     )
 
 
