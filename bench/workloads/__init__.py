@@ -8,6 +8,7 @@ from bench.workloads.growth import LARGE, SNAPSHOT, UNANALYSED
 from bench.workloads.idle import IDLE
 from bench.workloads.producers import PRODUCERS
 from bench.workloads.runner import DRAIN_RELEASED, GATHER, REPLAY
+from bench.workloads.sessions import SESSIONS
 from bench.workloads.steps import STEPS
 from bench.workloads.waiting import SLEEPERS, WAKE
 
@@ -33,6 +34,7 @@ SETS = {
         "parents": PARENTS,
         "sleepers": SLEEPERS,
         "wake": WAKE,
+        "sessions": SESSIONS,
     },
     "runner": {
         "drain-released": DRAIN_RELEASED,

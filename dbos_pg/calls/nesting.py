@@ -20,11 +20,13 @@ class OpenTransaction:
     """For libraries that keep state over a transaction's `connection`.
 
     A transaction that this one calls runs in `savepoint()`, a context manager that may be replaced.
+    `depth` counts those that are running.
     """
 
     def __init__(self, connection: Any, callbacks: list[EndCallback] | None) -> None:
         self.connection, self._callbacks = connection, callbacks
         self.savepoint: Callable[[], Any] = connection.transaction
+        self.depth = 0
 
     def on_end(self, callback: Callable[[Exception | None], object]) -> None:
         """Call this outside the workflow, with None after the commit, or else with the error.
@@ -75,7 +77,7 @@ class Outermost:
 
 class Nested:
     def __init__(self, body: Invoke, outer: OpenTransaction, savepoint: Callable[[], Any]) -> None:
-        self._body, self._callbacks, self._savepoint = body, outer._callbacks, savepoint
+        self._body, self._outer, self._savepoint = body, outer, savepoint
 
     def perform(self) -> Any:
         with self._ending_on_error(), self._savepoint():
@@ -88,8 +90,10 @@ class Nested:
 
     @contextmanager
     def _ending_on_error(self) -> Iterator[None]:
-        callbacks = self._callbacks if self._callbacks is not None else []
+        outer = self._outer
+        callbacks = [] if outer._callbacks is None else outer._callbacks
         before = len(callbacks)
+        outer.depth += 1
         try:
             yield
         except BaseException as error:
@@ -97,6 +101,8 @@ class Nested:
             if isinstance(error, Exception) and (replaced := tell_end(undone, error)):
                 raise replaced from error
             raise
+        finally:
+            outer.depth -= 1
 
 
 def tell_end(callbacks: list[EndCallback], error: Exception | None) -> Exception | None:

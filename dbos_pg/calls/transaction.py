@@ -119,7 +119,7 @@ def transact(
         except psycopg.errors.QueryCanceled as error:
             # The statement was ours, so this is not the body's outcome.
             raise InDoubt(str(error)) from None
-        except psycopg.errors.InvalidSchemaName as error:
+        except (psycopg.errors.InvalidSchemaName, psycopg.errors.UndefinedFunction) as error:
             # With a context, it comes from a deferred trigger of the user's.
             if supplied is None or error.diag.context:
                 raise

@@ -81,10 +81,11 @@ def _atomic(alias: str) -> Iterator[psycopg.Connection[Any]]:
     database = connections[alias]
     # A request or a plain step that has a connection open may still need its session.
     is_recorded = dbos.workflow_id() is not None and dbos.step_id() is None
-    may_close = not database.in_atomic_block and (is_recorded or database.connection is None)
-    if is_recorded and not database.settings_dict["AUTOCOMMIT"]:
+    may_close = database.connection is None or (is_recorded and database.autocommit)
+    if not database.settings_dict["AUTOCOMMIT"]:
         raise dbos.InvalidArgument(f"a transaction step needs AUTOCOMMIT on for {alias!r}")
     if database.in_atomic_block:
+        may_close = False
         database.validate_no_broken_transaction()
     else:
         # Django names this as the cause of later errors, and an old conflict would be retried.

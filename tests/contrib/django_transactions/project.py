@@ -24,6 +24,8 @@ settings.configure(
         "default": alias(URL),
         "kept": {**alias(URL, prepare_threshold=0), "CONN_MAX_AGE": None},
         "pooled": alias(URL, pool={"min_size": 0, "max_size": 2}),
+        "manual": {**alias(URL), "AUTOCOMMIT": False},
+        "absent": {**alias(URL), "NAME": "absent"},
         "strict": alias(URL, isolation_level=4),
         "replica": alias(URL, options="-c default_transaction_read_only=on"),
         "empty": alias(os.environ.get("EMPTY_URL", URL)),

@@ -233,10 +233,13 @@ def test_an_alias_of_another_database_is_refused(alias):
     connections[alias].close()
 
 
-def test_an_alias_that_stays_read_only_parks_the_workflow(caplog):
-    with pytest.raises(dbos.WorkflowParked):
-        run(transaction(using="replica", name="book")(lambda: add("a", "replica").id))
-    assert "not the connection of book: it is read-only" in caplog.text
+def test_an_alias_that_stays_read_only_or_away_parks_the_workflow(caplog):
+    steps = [transaction(using=each, name=each)(lambda: 1) for each in ("replica", "absent")]
+    for handle in [start(step) for step in steps]:
+        with pytest.raises(dbos.WorkflowParked):
+            handle.result(timeout=60)
+    assert "not the connection of replica: it is read-only" in caplog.text
+    assert 'database "absent" does not exist' in caplog.text
 
 
 def test_a_read_only_session_is_replaced(entries):
@@ -297,6 +300,8 @@ def test_it_is_refused_where_it_could_not_commit_with_its_caller(entries):
         run(atomic()(lambda: book()))
     with pytest.raises(dbos.InvalidArgument, match="cannot join"):
         run(dbos.transaction(name="outer")(lambda _: book()))
+    with pytest.raises(dbos.InvalidArgument, match="needs AUTOCOMMIT"):
+        transaction(using="manual", name="book")(lambda: add("a", "manual").id)()
     assert entries() == []
 
 
