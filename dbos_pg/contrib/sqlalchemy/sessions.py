@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, NoReturn
 
@@ -18,6 +19,8 @@ import dbos_pg as dbos
 
 # As many as `Session.commit` allows to listeners that add objects during a flush.
 _MOST_FLUSHES = 100
+# Stands for the nested step that the running task is in.
+_nested: ContextVar[object] = ContextVar("dbos_pg nested step", default=None)
 
 
 class StepSession:
@@ -27,6 +30,7 @@ class StepSession:
         self.given = given
         self._session: Session = given.sync_session if isinstance(given, AsyncSession) else given
         self._connection, self._home = connection, home
+        self._running: list[object] = []
 
     @contextmanager
     def guarded(self, opened: dbos.OpenTransaction) -> Iterator[None]:
@@ -121,10 +125,19 @@ class StepSession:
 
     @asynccontextmanager
     async def _savepoint_async(self) -> AsyncIterator[None]:
-        async with self.given.begin_nested():
-            await self.given.connection(bind_arguments={"bind": self._connection})
-            yield
-            self._require_open()
+        if self._running and self._running[-1] is not _nested.get():
+            # The failure of one would undo the other.
+            raise dbos.InvalidArgument("steps that share a session must be awaited one at a time")
+        self._running.append(this := object())
+        token = _nested.set(this)
+        try:
+            async with self.given.begin_nested():
+                await self.given.connection(bind_arguments={"bind": self._connection})
+                yield
+                self._require_open()
+        finally:
+            self._running.remove(this)
+            _nested.reset(token)
 
     def _get_bind(self, get_bind: Callable[..., Any], *args: Any, **kwargs: Any) -> Connection:
         return self._own(get_bind(*args, **kwargs))

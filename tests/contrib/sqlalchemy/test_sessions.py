@@ -308,6 +308,23 @@ def test_an_async_session_enqueues_sends_and_is_guarded(app, entries):
     assert entries() == ["a", "b"]
 
 
+def test_nested_steps_cannot_overlap(app, entries):
+    @contrib.transaction
+    async def inner(session, *names):
+        session.add(Entry(names[0]))
+        if names[1:]:
+            await inner(*names[1:])
+
+    @contrib.transaction
+    async def outer(session):
+        return await asyncio.gather(inner("a", "b"), inner("c"), return_exceptions=True)
+
+    with app:
+        first, second = asyncio.run(outer())
+    assert (first, entries()) == (None, ["a", "b"])
+    assert "one at a time" in str(second)
+
+
 def test_a_replay_catches_the_same_error_and_repeats_nothing(app, crash_once, entries):
     app.workflow(name="inbox")(lambda: "served")
     bodies = []

@@ -39,6 +39,11 @@ CLASSES = {
     dbos.Workflow: "See [Starting](workflows.md#starting).",
     dbos.WorkflowHandle: "Its `workflow_id` is the id. See [Outcomes](workflows.md#outcomes).",
     dbos.StepHandle: "From `step.start(...)`. See [Side by side](workflows.md#steps-side-by-side).",
+    dbos.StepFunction: "What `@step` and `@transaction` give. It is called as the function is.",
+    dbos.OpenTransaction: (
+        "From `current_transaction`. "
+        "See [Your own connection](middleware.md#transactions-on-your-own-connection)."
+    ),
     dbos.Request: "From `recv_request`. See [Ask and reply](long-lived.md#ask-and-reply).",
     dbos.CancellationToken: "See [Cancellation](workflows.md#step-timeouts-and-cancellation).",
     dbos.Middleware: "See [Middleware](middleware.md).",
