@@ -6,6 +6,7 @@ from bench.workloads.drain import DRAIN, DRAIN_EMPTY, LONG
 from bench.workloads.failover import FAILOVER
 from bench.workloads.growth import LARGE, SNAPSHOT, UNANALYSED
 from bench.workloads.idle import IDLE
+from bench.workloads.long_lived import LONG_LIVED
 from bench.workloads.producers import PRODUCERS
 from bench.workloads.runner import DRAIN_RELEASED, GATHER, REPLAY
 from bench.workloads.steps import STEPS
@@ -26,6 +27,7 @@ SETS = {
         "steps": STEPS,
         "snapshot": SNAPSHOT,
         "large": LARGE,
+        "long_lived": LONG_LIVED,
     },
     "features": {
         "failover": FAILOVER,

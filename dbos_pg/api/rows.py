@@ -147,6 +147,10 @@ class Schedule:
     class_name: str | None
     config_name: str | None
     application: str | None
+    overlap: str = "allow"
+    waiting_tick: datetime | None = None
+    skipped_ticks: int = 0
+    last_skipped_at: datetime | None = None
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from functools import partial
-from typing import Any, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 from zoneinfo import ZoneInfo
 
 from dbos_pg.api.engine_access import EngineAccess
@@ -22,6 +22,7 @@ class ScheduleSettings(TypedDict, total=False):
     partition_key: str | None
     context: Any
     automatic_backfill: bool
+    overlap: Literal["allow", "skip", "wait", "cancel"]
 
 
 class Scheduling(EngineAccess):
@@ -151,6 +152,8 @@ def _arguments(settings: ScheduleSettings) -> dict[str, Any]:
         texts["queue_name"] = settings["queue"]
     if "partition_key" in settings:
         texts["partition_key"] = settings["partition_key"]
+    if "overlap" in settings:
+        texts["overlap"] = settings["overlap"]
     require_text(**texts)
 
     arguments = {name: NULL if value is None else value for name, value in texts.items()}

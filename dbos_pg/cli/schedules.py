@@ -29,6 +29,10 @@ Context = Annotated[str | None, json_option(help="The workflow's second argument
 Backfill = Annotated[
     bool | None, typer.Option("--backfill/--no-backfill", help="Make up for missed ticks.")
 ]
+Overlap = Annotated[
+    str | None,
+    text_option(metavar="POLICY", help="While a run is unfinished: allow, skip, wait or cancel."),
+]
 
 
 def list_schedules(
@@ -45,6 +49,8 @@ def list_schedules(
     for row in rows:
         if row["error"] is not None:
             print_note(f"{row['name']} cannot fire", row["error"])
+        if row["overlap"] != "allow" or row["skipped_ticks"]:
+            print_note(f"{row['name']} has overlap {row['overlap']}", _held_back(row))
 
 
 def create(
@@ -56,6 +62,7 @@ def create(
     partition_key: PartitionKey = None,
     context: Context = None,
     automatic_backfill: Backfill = None,
+    overlap: Overlap = None,
     application: Application = None,
     class_name: ClassName = None,
     config_name: ConfigName = None,
@@ -74,6 +81,7 @@ def create(
         partition_key=partition_key,
         context=context,
         automatic_backfill=automatic_backfill,
+        overlap=overlap,
         application=application,
         class_name=class_name,
         config_name=config_name,
@@ -90,6 +98,7 @@ def update(
     partition_key: PartitionKey = None,
     context: Context = None,
     automatic_backfill: Backfill = None,
+    overlap: Overlap = None,
     database_url: DatabaseUrl = None,
 ) -> None:
     """Change the settings that are given. An empty queue or partition key removes it."""
@@ -100,6 +109,7 @@ def update(
         "partition_key": NULL if partition_key == "" else partition_key,
         "context": context,
         "automatic_backfill": automatic_backfill,
+        "overlap": overlap,
     }
     if all(value is None for value in settings.values()):
         raise typer.BadParameter("give at least one setting to change")
@@ -141,6 +151,16 @@ def delete(name: Name, database_url: DatabaseUrl = None) -> None:
     """Delete a schedule. The runs that it has fired stay."""
     call(database_url, "delete_schedule", name=name)
     say(f"Deleted schedule {name}.")
+
+
+def _held_back(row: Row) -> str:
+    now = datetime.now().astimezone()
+    words = f"{row['skipped_ticks']:,} skipped"
+    if row["last_skipped_at"]:
+        words += f", the last {span(now - row['last_skipped_at'])} ago"
+    if row["waiting_tick"]:
+        words += f"; a tick has waited for {span(now - row['waiting_tick'])}"
+    return words
 
 
 def _summary(row: Row) -> Row:

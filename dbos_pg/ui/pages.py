@@ -106,7 +106,8 @@ def workers(visit: Visit, store: Store) -> Response:
 def schedules(visit: Visit, store: Store) -> Response:
     statement = (
         "select name, workflow_name, cron, timezone, status, next_fire_at, last_fired_at, error,"
-        " queue_name, application from dbos.schedules order by error is null, name"
+        " queue_name, application, overlap, waiting_tick, skipped_ticks, last_skipped_at"
+        " from dbos.schedules order by error is null, name"
     )
     return _table(visit, store, "schedules", statement)
 

@@ -54,6 +54,14 @@ select
     found.workflows,
     found.detail,
     found.hint
+from dbos._overlap_problems() as found
+union all
+select
+    found.problem,
+    found.subject,
+    found.workflows,
+    found.detail,
+    found.hint
 from dbos._vacuum_problems() as found;
 comment on view dbos.problems is
 'All that needs a person. Workflows with one problem share a row, whose subject is one of them.';

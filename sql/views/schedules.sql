@@ -21,7 +21,11 @@ select
     ) as is_backfilling,
     stored.workflow_class_name as class_name,
     stored.workflow_config_name as config_name,
-    stored.application_name as application
+    stored.application_name as application,
+    stored.overlap,
+    dbos._to_timestamp(dbos._waiting_since(stored)) as waiting_tick,
+    stored.skipped_ticks,
+    dbos._to_timestamp(stored.last_skipped_at) as last_skipped_at
 from dbos.workflow_schedules as stored;
 comment on view dbos.schedules is 'One row a schedule: its next tick, or why it cannot fire.';
 
@@ -43,6 +47,11 @@ comment on column dbos.schedules.is_backfilling is 'Whether a backfill has ticks
 comment on column dbos.schedules.class_name is 'The class of the workflow, if it is a method.';
 comment on column dbos.schedules.config_name is 'The instance of the workflow, if it is a method.';
 comment on column dbos.schedules.application is 'The application that fires it.';
+comment on column dbos.schedules.overlap is
+'What a tick does while a run is unfinished: allow, skip, wait or cancel.';
+comment on column dbos.schedules.waiting_tick is 'The tick that waits for a run to end.';
+comment on column dbos.schedules.skipped_ticks is 'How many ticks got no run because of overlap.';
+comment on column dbos.schedules.last_skipped_at is 'The last of those ticks.';
 
 create or replace function dbos.list_schedules(application text default null)
 returns setof dbos.schedules

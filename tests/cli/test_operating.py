@@ -43,6 +43,10 @@ def test_a_schedule_from_create_to_delete(run):
     run("schedule resume daily")
     assert "ACTIVE" in run("schedule list").out
     assert run("schedule trigger daily").out == run("workflow list --ids --schedule daily").out
+    run("schedule update daily --overlap SKIP")
+    assert "daily has overlap skip" in run("schedule list").out
+    assert "is unfinished" in run("schedule trigger daily").err
+    assert "overlap must be one of" in run(create, "1", "--replace", "--overlap", "never").err
     assert [run("schedule delete daily").status for _ in range(2)] == [0, 1]
 
 

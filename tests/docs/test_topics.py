@@ -197,6 +197,9 @@ def test_schedules(app, open_page):
     assert len(schedules) == 2
     for schedule in schedules:
         assert app.retrieve_workflow(app.trigger_schedule(schedule.name)).result(30) is None
+    page.run('overlap="skip"')
+    page.run("skipped_ticks")
+    assert [schedule.overlap for schedule in app.list_schedules()] == ["allow", "skip", "allow"]
 
 
 def test_management(app, open_page):

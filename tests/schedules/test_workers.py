@@ -5,7 +5,7 @@ from datetime import datetime
 import pytest
 
 import dbos_pg as dbos
-from tests.schedules.helpers import advance_to, fired, move_clock_to, utc
+from tests.schedules.helpers import advance_to, fired, hours_fired, move_clock_to, utc
 from tests.support import wait_until
 from tests.workflows.helpers import recorded_steps
 
@@ -113,3 +113,37 @@ def test_only_the_latest_version_overwrites_a_declared_schedule(make_app):
     assert launch("v1", "0 1 1 1 *") == "0 1 1 1 *"
     assert launch("v2", "0 2 1 1 *") == "0 2 1 1 *"
     assert launch("v1", "0 1 1 1 *") == "0 2 1 1 *"
+
+
+def test_three_workers_keep_runs_apart(make_app, db, database_url, request):
+    @dbos.workflow
+    def held(scheduled_time: datetime, context):
+        dbos.recv(timeout=None)
+
+    move_clock_to(db, "2030-01-01 00:30")
+    for _ in range(3):
+        app = make_app()
+        app.register(held)
+        app.schedule("skip", held, "@hourly", overlap="skip")
+        app.schedule("wait", held, "@hourly", overlap="wait")
+        app.launch()
+    client = dbos.Client(database_url, app.name)
+    request.addfinalizer(client.close)
+    client.create_schedule("cancel", "held", "@hourly", overlap="skip")
+    client.update_schedule("cancel", overlap="cancel")
+    for bad in ("never", True):
+        with pytest.raises(dbos.InvalidArgument, match="overlap"):
+            client.update_schedule("cancel", overlap=bad)
+
+    for hour in (1, 2, 3):
+        advance_to(db, f"2030-01-01 0{hour}:10")
+    assert [(each.overlap, each.skipped_ticks) for each in client.list_schedules()] == [
+        ("cancel", 0),
+        ("skip", 2),
+        ("wait", 1),
+    ]
+    assert [hours_fired(db, name) for name in ("cancel", "skip", "wait")] == [[1, 2, 3], [1], [1]]
+    assert len(client.list_workflows(status="CANCELLED")) == 2
+
+    client.send("sched-wait-2030-01-01T01:00:00+00:00", "go")
+    wait_until(lambda: hours_fired(db, "wait") == [1, 2])

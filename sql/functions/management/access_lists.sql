@@ -55,7 +55,7 @@ language sql immutable as $$
         'dbos.cancel_workflow(text, boolean)',
         'dbos.cancel_workflows(text[], boolean)',
         'dbos.create_schedule(text, text, text, text, text, text, json, boolean, text, text, '
-        'text, boolean, text, boolean)',
+        'text, boolean, text, boolean, text)',
         'dbos.delete_queue(text, boolean)',
         'dbos.delete_schedule(text)',
         'dbos.delete_workflow(text, boolean)',
@@ -87,7 +87,7 @@ language sql immutable as $$
         'dbos.trigger_schedule(text)',
         'dbos.update_queue(text, integer, integer, integer, interval, integer, integer, '
         'integer, interval, interval)',
-        'dbos.update_schedule(text, text, text, text, text, json, boolean)',
+        'dbos.update_schedule(text, text, text, text, text, json, boolean, text)',
         'dbos.update_workflow_attributes(text, jsonb, boolean)'
     ]),
     ('worker', array[
@@ -124,6 +124,7 @@ language sql immutable as $$
     ('trigger', array[
         'dbos._replan_schedule()',
         'dbos._signal_change()',
+        'dbos._track_run()',
         'dbos._wake_workers_for_new_rows()'
     ]);
 $$;

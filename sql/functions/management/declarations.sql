@@ -30,7 +30,8 @@ language sql stable as $$
         'queue_name', p_schedule.queue_name,
         'partition_key', p_schedule.partition_key,
         'context', encode(sha256(convert_to(p_schedule.context, 'UTF8')), 'hex'),
-        'automatic_backfill', p_schedule.automatic_backfill
+        'automatic_backfill', p_schedule.automatic_backfill,
+        'overlap', p_schedule.overlap
     );
 $$;
 

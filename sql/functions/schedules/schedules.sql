@@ -51,6 +51,18 @@ begin
     then
         new.fired_until := dbos._now_ms();
     end if;
+
+    if new.status <> old.status and new.status = 'ACTIVE' then
+        new.resumed_at := dbos._now_ms();
+    elsif new.status <> old.status and not new.automatic_backfill then
+        new := dbos._without_waiting_tick(new);
+    end if;
+    -- Missed ticks are given up as they would be if they had not become a backfill.
+    if new.fired_until <> old.fired_until or old.automatic_backfill and not new.automatic_backfill
+    then
+        delete from dbos.schedule_backfills as asked
+        where asked.schedule_id = old.schedule_id and asked.is_automatic;
+    end if;
     perform dbos._wake_housekeepers();
     return new;
 end;
@@ -66,18 +78,24 @@ returns void
 language plpgsql as $$
 begin
     p_schedule.application_name := (dbos._draft_run(p_schedule)).application_name;
+    if p_schedule.overlap <> 'allow' and not exists (
+        select from dbos.workflow_schedules as stored
+        where stored.schedule_name = p_schedule.schedule_name and stored.overlap <> 'allow'
+    ) then
+        perform dbos._track_earlier_runs(p_schedule.schedule_name);
+    end if;
 
     insert into dbos.workflow_schedules (
         schedule_id, schedule_name, workflow_name, workflow_class_name, workflow_config_name,
         schedule, cron_timezone, queue_name, partition_key, context, automatic_backfill,
-        application_name
+        application_name, overlap
     )
     values (
         gen_random_uuid(), p_schedule.schedule_name, p_schedule.workflow_name,
         p_schedule.workflow_class_name, p_schedule.workflow_config_name,
         p_schedule.schedule, p_schedule.cron_timezone, p_schedule.queue_name,
         p_schedule.partition_key, p_schedule.context, p_schedule.automatic_backfill,
-        p_schedule.application_name
+        p_schedule.application_name, coalesce(p_schedule.overlap, 'allow')
     )
     on conflict (schedule_name) do update
     set workflow_name = excluded.workflow_name,
@@ -89,7 +107,8 @@ begin
         partition_key = excluded.partition_key,
         context = excluded.context,
         automatic_backfill = excluded.automatic_backfill,
-        application_name = excluded.application_name;
+        application_name = excluded.application_name,
+        overlap = excluded.overlap;
 end;
 $$;
 
@@ -107,7 +126,8 @@ create or replace function dbos.create_schedule(
     application text default null,
     replace boolean default false,
     version text default null,
-    declared boolean default false
+    declared boolean default false,
+    overlap text default null
 )
 returns void
 language plpgsql as $$
@@ -129,6 +149,7 @@ begin
     v_new.partition_key := partition_key;
     v_new.context := coalesce(dbos._checked_payload('context', context::text), 'null');
     v_new.automatic_backfill := coalesce(automatic_backfill, false);
+    v_new.overlap := dbos._checked_overlap(overlap);
 
     -- There may be no row to lock yet.
     perform pg_advisory_xact_lock(hashtextextended('dbos_pg schedule ' || name, 0));
@@ -154,6 +175,10 @@ begin
         return;
     end if;
     v_new.application_name := coalesce(application, v_owner);
+    -- The launch of a release that has no such option must not let runs overlap again.
+    if declared is not true then
+        v_new.overlap := coalesce(v_new.overlap, v_old.overlap);
+    end if;
     perform dbos._store_schedule(v_new);
     v_new := dbos._existing_schedule(name);
     perform dbos._check_tick_arguments(v_new, dbos._is_strict() and v_is_current);
@@ -186,7 +211,8 @@ create or replace function dbos.update_schedule(
     queue_name text default dbos._unchanged_text(),
     partition_key text default dbos._unchanged_text(),
     context json default null,
-    automatic_backfill boolean default null
+    automatic_backfill boolean default null,
+    overlap text default null
 )
 returns void
 language plpgsql as $$
@@ -205,6 +231,7 @@ begin
     v_new.cron_timezone := coalesce(dbos._checked_timezone(timezone), v_new.cron_timezone);
     v_new.context := coalesce(dbos._checked_payload('context', context::text), v_new.context);
     v_new.automatic_backfill := coalesce(automatic_backfill, v_new.automatic_backfill);
+    v_new.overlap := coalesce(dbos._checked_overlap(overlap), v_new.overlap);
     perform dbos._store_schedule(v_new);
     perform dbos._check_tick_arguments(v_new, dbos._is_strict());
     perform dbos._warn_if_declared(
@@ -264,6 +291,8 @@ declare
     v_now timestamptz;
     v_id text;
 begin
+    perform dbos._make_way_for_trigger(v_schedule);
+
     -- A trigger is always a run of its own, so if the id is taken it takes a later one.
     loop
         v_now := greatest(

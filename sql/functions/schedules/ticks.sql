@@ -89,8 +89,11 @@ begin
                         then greatest(stored.fired_until, v_present_since)
                 end
             ) as span (after)
-            where stored.status = 'ACTIVE' and coalesce(stored.next_fire_at <= p_now, true)
-                and span.after is not null
+            where stored.status = 'ACTIVE' and span.after is not null and (
+                coalesce(stored.next_fire_at <= p_now, true)
+                or stored.waiting_tick is not null and stored.error is null
+                and dbos._may_end_wait(stored)
+            )
             union all
             select
                 asked.schedule_id, asked.backfill_id, asked.fired_until, asked.fired_until,
@@ -98,7 +101,8 @@ begin
             from dbos.schedule_backfills as asked
             inner join dbos._schedules_of(p_application) as stored
                 on asked.schedule_id = stored.schedule_id
-            where stored.error is null or stored.next_fire_at <= p_now
+            where (stored.error is null or stored.next_fire_at <= p_now)
+                and dbos._may_backfill(stored, asked)
         ),
 
         chosen as (
@@ -216,13 +220,13 @@ $$;
 -- Takes a due span back with its `ticks` as ISO times, how far they reach as `until`, and the
 -- `next_at` after that; or with an `error`. Does nothing, and returns false, if another worker has
 -- dealt with the span, the schedule has changed, or it or a run's id is busy. Safe to repeat.
--- Locks: the schedule, unless it is busy.
+-- Locks: the schedule, unless it is busy; then any runs that it cancels, with their descendants.
 create or replace function dbos.fire_schedule(span jsonb)
 returns boolean
 language plpgsql as $$
 declare
     v_backfill_id constant bigint := (span ->> 'backfill_id')::bigint;
-    v_until constant bigint := (span ->> 'until')::bigint;
+    v_until bigint := (span ->> 'until')::bigint;
     v_schedule dbos.workflow_schedules;
     v_error text := span ->> 'error';
 begin
@@ -246,13 +250,20 @@ begin
         select from dbos.schedule_backfills as asked
         where asked.backfill_id = v_backfill_id
             and asked.fired_until = (span ->> 'fired_until')::bigint
+            and dbos._may_backfill(v_schedule, asked)
     ) then
         return false;
     end if;
 
     begin
-        if v_error is null then
+        if v_error is not null then
+            null;
+        elsif v_backfill_id is null then
+            perform dbos._fire_live_ticks(v_schedule, span);
+        elsif v_schedule.overlap = 'allow' then
             perform dbos._fire_ticks(v_schedule, span);
+        else
+            v_until := dbos._fire_past_tick(v_schedule, span);
         end if;
     exception
         when lock_not_available then
@@ -282,7 +293,10 @@ begin
         set error = null,
             fired_until = greatest(v_until, stored.fired_until),
             next_fire_at = (span ->> 'next_at')::bigint,
-            last_fired_at = coalesce(span -> 'ticks' ->> -1, stored.last_fired_at)
+            last_fired_at = coalesce(
+                case stored.overlap when 'allow' then span -> 'ticks' ->> -1 end,
+                stored.last_fired_at
+            )
         where stored.schedule_id = v_schedule.schedule_id;
     end if;
     return true;
