@@ -5,7 +5,6 @@ The schedule "s" is hourly, and was made at 00:30.
 
 from datetime import datetime
 
-import psycopg
 import pytest
 
 from tests.schedules.helpers import due_spans, fire_at, hours_fired, move_clock_to, utc
@@ -318,10 +317,7 @@ def test_of_two_racing_triggers_one_is_refused(db, other, worker, isolation):
     with racing(db, other) as behind:
         call(db, "trigger_schedule", "s")
         second = behind(call, other, "trigger_schedule", "s")
-    errors = psycopg.errors
-    assert isinstance(
-        second.exception(), errors.InvalidParameterValue | errors.SerializationFailure
-    )
+    assert second.exception().sqlstate == ("22023" if isolation == "read committed" else "40001")
     assert len(worker.claim()) == 1
 
 

@@ -74,7 +74,8 @@ language sql stable as $$
         and dbos._unfinished_run(p_schedule.schedule_name) is null
         and not exists (
             select from dbos.schedule_backfills as older
-            where older.schedule_id = p_asked.schedule_id and older.fired_until < p_asked.fired_until
+            where older.schedule_id = p_asked.schedule_id
+                and older.fired_until < p_asked.fired_until
                 and (p_schedule.status = 'ACTIVE' or not older.is_automatic)
         )
     );

@@ -57,6 +57,9 @@ begin
     elsif new.status <> old.status and not new.automatic_backfill then
         new := dbos._without_waiting_tick(new);
     end if;
+    if new.waiting_tick is null and (new.status <> old.status or new.overlap = 'allow') then
+        new.held_since := null;
+    end if;
     -- Missed ticks are given up as they would be if they had not become a backfill.
     if new.fired_until <> old.fired_until or old.automatic_backfill and not new.automatic_backfill
     then
@@ -85,7 +88,7 @@ begin
         perform dbos._track_earlier_runs(p_schedule.schedule_name);
     end if;
 
-    insert into dbos.workflow_schedules (
+    insert into dbos.workflow_schedules as stored (
         schedule_id, schedule_name, workflow_name, workflow_class_name, workflow_config_name,
         schedule, cron_timezone, queue_name, partition_key, context, automatic_backfill,
         application_name, overlap
@@ -108,7 +111,8 @@ begin
         context = excluded.context,
         automatic_backfill = excluded.automatic_backfill,
         application_name = excluded.application_name,
-        overlap = excluded.overlap;
+        -- The launch of a release that has no such option must not let runs overlap again.
+        overlap = coalesce(p_schedule.overlap, stored.overlap);
 end;
 $$;
 
@@ -175,9 +179,8 @@ begin
         return;
     end if;
     v_new.application_name := coalesce(application, v_owner);
-    -- The launch of a release that has no such option must not let runs overlap again.
-    if declared is not true then
-        v_new.overlap := coalesce(v_new.overlap, v_old.overlap);
+    if declared then
+        v_new.overlap := coalesce(v_new.overlap, 'allow');
     end if;
     perform dbos._store_schedule(v_new);
     v_new := dbos._existing_schedule(name);

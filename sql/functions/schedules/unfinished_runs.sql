@@ -42,7 +42,7 @@ begin
         and not exists (
             select from dbos.unfinished_runs as run where run.workflow_uuid = workflow.workflow_uuid
         )
-    for key share of workflow
+    for key share
     on conflict do nothing;
 end;
 $$;
