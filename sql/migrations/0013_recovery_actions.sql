@@ -35,7 +35,8 @@ begin
             'dbos.register_queue(text, integer, integer, integer, interval, integer, integer, '
             'integer, interval, interval, text, text, text)',
             'dbos.create_schedule(text, text, text, text, text, text, json, boolean, text, text, '
-            'text, boolean, text)'
+            'text, boolean, text)',
+            'dbos.update_schedule(text, text, text, text, text, json, boolean)'
         ]) as given (signature)
         inner join pg_catalog.pg_proc as own on own.oid = to_regprocedure(given.signature)
     loop

@@ -22,3 +22,36 @@ begin
     return 0;
 end;
 $$;
+
+-- A migration renames a function that gains a parameter, if a user's view or function needs it.
+-- Its old body would not fit the later schema, so it calls its successor instead.
+do $$
+declare
+    v_old record;
+begin
+    for v_old in
+        select
+            own.proname as name,
+            pg_catalog.pg_get_function_arguments(own.oid) as parameters,
+            pg_catalog.pg_get_function_result(own.oid) as result,
+            case own.provolatile when 's' then 'stable' else '' end as volatility,
+            case
+                when own.proretset then 'return query select * from'
+                when own.prorettype = 'void'::regtype then 'perform'
+                else 'return'
+            end as verb,
+            (
+                select string_agg(format('%I => $%s', own.proargnames[n], n), ', ')
+                from generate_series(1, own.pronargs) as n
+            ) as arguments
+        from pg_catalog.pg_proc as own
+        where own.pronamespace = 'dbos'::regnamespace and starts_with(own.proname, '_older_')
+    loop
+        execute format(
+            'create or replace function dbos.%I(%s) returns %s language plpgsql %s as %L',
+            v_old.name, v_old.parameters, v_old.result, v_old.volatility,
+            format('begin %s dbos.%I(%s); end', v_old.verb, substr(v_old.name, 8), v_old.arguments)
+        );
+    end loop;
+end;
+$$;
