@@ -2,16 +2,21 @@
 
 alter table dbos.workflow_status
 add column generation integer,
-add column cancel_state text;
+add column cancel_state text,
+add column cancels_children boolean;
 comment on column dbos.workflow_status.generation is
 'How often it has continued as new. Null if never.';
 comment on column dbos.workflow_status.cancel_state is
 'After request_cancel: `requested`, `requested_at_rest` if no step was under way, then `heard`.';
+comment on column dbos.workflow_status.cancels_children is
+'True if its cancel was requested with `children`.';
 
 create table dbos.requests (
     request_id text primary key
     references dbos.notifications (message_uuid) on update cascade on delete cascade,
     workflow_uuid text not null,
+    asker_id text,
+    ask_step_id integer,
     received_step_id integer,
     reply_step_id integer,
     output text,

@@ -157,7 +157,7 @@ begin
         shown.executor_id, shown.class_name, shown.config_name, shown.priority, shown.partition_key,
         shown.deduplication_id, shown.delayed_until, shown.timeout, shown.deadline, shown.wake_at,
         shown.updated_at, shown.parent_id, shown.forked_from, shown.schedule_name,
-        shown.serialization
+        shown.serialization, shown.generation
     from unnest(array(
         select workflow.workflow_uuid
         from dbos.workflow_status as workflow

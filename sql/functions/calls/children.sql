@@ -63,6 +63,9 @@ begin
     v_ids := v_ids || dbos._create_children(
         v_parent, dbos._with_owner(v_child, p_request), p_step_id + cardinality(v_ids), p_request
     );
+    if v_parent.cancels_children and dbos._is_cancel_unheard(v_parent.cancel_state) then
+        perform dbos._pass_on_cancel(v_parent, v_ids);
+    end if;
 
     perform dbos._insert_steps(array_agg(row(
         p_id, p_step_id + child.position - 1, v_child.name, 'child', null, null, 'portable_json',

@@ -89,7 +89,10 @@ begin
             when v_status is null then 'has been deleted'
             when not dbos._has_ended(v_status) then 'no longer has the request, or its reply'
             when v_is_read then format('received the request, and ended (%s)', v_status)
-            else format('has ended (%s) without receiving the request', v_status)
+            else format('has ended (%s) without receiving the request', v_status) || case
+                when not v_is_read then ', which it still would if it were resumed or retried'
+                else ''
+            end
         end));
     end if;
 end;
@@ -135,7 +138,7 @@ begin
 end;
 $$;
 comment on procedure dbos.ask_workflow is
-'Sends a message and waits: `replied`, `rejected` or still `waiting`. Not for use in a transaction.';
+'Sends a message and waits: `replied`, `rejected` or still `waiting`. Not for a transaction.';
 
 -- Answers those of a locked workflow's requests that have no answer.
 create or replace function dbos._answer(
@@ -216,11 +219,35 @@ $$;
 create or replace function dbos._ask_from_workflow(p_item jsonb)
 returns json
 language plpgsql as $$
-begin
-    return dbos._record_step(p_item, to_json(dbos.submit_request(
+declare
+    v_request_id constant text := dbos.submit_request(
         p_item ->> 'subject_id', p_item ->> 'message', p_item ->> 'topic',
         p_item ->> 'idempotency_key', p_item ->> 'serialization'
-    ))::text);
+    );
+begin
+    update dbos.requests as request
+    set asker_id = p_item ->> 'workflow_id', ask_step_id = (p_item ->> 'step_id')::integer
+    where request.request_id = v_request_id;
+    return dbos._record_step(p_item, to_json(v_request_id)::text);
+end;
+$$;
+
+-- True while the workflow that last asked this has yet to record the reply, at its next step.
+create or replace function dbos._is_reply_awaited(p_request_id text)
+returns boolean
+language plpgsql stable as $$
+begin
+    return exists (
+        select from dbos.requests as request
+        inner join dbos.workflow_status as asker on request.asker_id = asker.workflow_uuid
+        where request.request_id = p_request_id and not dbos._has_ended(asker.status) and (
+            select bool_and(step.function_id = request.ask_step_id
+                and step.output is not distinct from to_json(p_request_id)::text)
+            from dbos.operation_outputs as step
+            where step.workflow_uuid = request.asker_id
+                and step.function_id between request.ask_step_id and request.ask_step_id + 1
+        )
+    );
 end;
 $$;
 
@@ -232,6 +259,18 @@ declare
     v_answer constant record :=
         dbos.request_outcome(p_item ->> 'subject_id', p_item ->> 'request_id');
 begin
+    -- As in _await_workflow, a deadline or a cancel that both share is no error of the other's.
+    if v_answer.status = 'rejected' and dbos._is_stopping(p_item ->> 'workflow_id') and exists (
+        select from dbos.workflow_status as workflow
+        where workflow.workflow_uuid = p_item ->> 'subject_id'
+            and workflow.status is not distinct from 'CANCELLED'
+    ) and not exists (
+        select from dbos.requests as request
+        where request.request_id = p_item ->> 'request_id' and request.serialization is not null
+    ) then
+        return dbos._waiting_until(dbos._never());
+    end if;
+
     return coalesce(
         case when v_answer.status = 'waiting' then dbos._waiting_until(v_give_up_at) end,
         dbos._record_step(p_item, v_answer.output, v_answer.error, v_answer.serialization)

@@ -63,7 +63,7 @@ begin
     delete from dbos.notifications as sent
     where sent.destination_uuid = p_id
         and sent.topic between dbos._spent_topic(0) and dbos._spent_topic(v_now)
-        and dbos._is_spent(sent);
+        and dbos._is_spent(sent) and not dbos._is_reply_awaited(sent.message_uuid);
 
     delete from dbos.notifications as sent
     where sent.message_uuid = any(v_spent) and strpos(sent.message_uuid, '::') = 0;

@@ -41,7 +41,7 @@ end;
 $$;
 
 -- The finished children that were only a part of a workflow's history: it gave them no ids, it has
--- recorded their outcomes, and no other workflow knows of them.
+-- recorded their outcomes, and nobody else has shown an interest in them.
 -- Locks: those children, skipping the busy ones.
 create or replace function dbos._used_up_children(p_id text, p_generation integer)
 returns table (id text, generation integer)
@@ -61,7 +61,19 @@ begin
             where step.child_workflow_id = child.workflow_uuid
         )
         and not exists (select from dbos.waits as wait where wait.subject_id = child.workflow_uuid)
-    for update of child skip locked;
+        -- Whoever asked it something may not have read the reply yet.
+        and not exists (
+            select from dbos.notifications as sent
+            inner join dbos.requests as request on sent.message_uuid = request.request_id
+            where sent.destination_uuid = child.workflow_uuid
+                and request.asker_id is distinct from p_id
+        )
+        -- A cancel with `children` reaches its descendants only through it.
+        and not exists (
+            select from unnest(dbos._family(array[child.workflow_uuid])) as member (id)
+            where not dbos._has_happened('outcome', member.id, null, null)
+        )
+    for update skip locked;
 end;
 $$;
 
@@ -105,7 +117,10 @@ begin
     perform dbos._amend_input(p_item);
     perform dbos._spend_messages(v_id, dbos._text_array(p_item -> 'unheard_step_ids')::integer[]);
     perform dbos._carry_over_published(v_id);
-    perform dbos._drop_children(v_row, p_item ->> 'input');
+    -- In another format there is no telling which of them the input names.
+    if p_item ->> 'serialization' = 'portable_json' then
+        perform dbos._drop_children(v_row, p_item ->> 'input');
+    end if;
 
     perform dbos._forget_steps(v_id, 0, '{}');
     delete from dbos.log_marks as mark where mark.workflow_uuid = v_id;

@@ -156,6 +156,73 @@ language sql stable as $$
     );
 $$;
 
+create or replace function dbos._request_violations()
+returns table (invariant text, workflow_id text, detail text)
+language sql stable as $$
+    select rule.invariant, sent.destination_uuid, format(rule.detail, request.request_id)
+    from dbos.requests as request
+    inner join dbos.notifications as sent on request.request_id = sent.message_uuid
+    cross join lateral (
+        values
+        (
+            'request_matches_message', 'Request %L has another workflow or step than its message.',
+            request.workflow_uuid <> sent.destination_uuid
+            or sent.consumed_by_function_id is not null
+            and sent.consumed_by_function_id is distinct from request.received_step_id
+        ),
+        (
+            'request_has_one_answer', 'Request %L must have an output or an error, with a tag.',
+            num_nonnulls(request.output, request.error) <> num_nonnulls(request.serialization)
+        ),
+        (
+            'reply_is_stored', 'The reply to request %L lacks its value or its step.',
+            request.reply_step_id is not null and (request.serialization is null or not exists (
+                select from dbos.operation_outputs as step
+                where step.workflow_uuid = sent.destination_uuid
+                    and step.function_id = request.reply_step_id
+            ))
+        ),
+        (
+            'dropped_request_is_answered', 'Request %L is out of reach, and has no answer.',
+            request.serialization is null
+            and (dbos._is_spent(sent) or sent.discarded_at is not null)
+        )
+    ) as rule (invariant, detail, is_broken)
+    where rule.is_broken;
+$$;
+
+create or replace function dbos._long_life_violations()
+returns table (invariant text, workflow_id text, detail text)
+language sql stable as $$
+    select rule.invariant, workflow.workflow_uuid, rule.detail
+    from dbos.workflow_status as workflow
+    cross join lateral (
+        values
+        (
+            'format_bars_older_workers',
+            'It has continued or was asked to cancel, and a worker that knows neither may take it.',
+            coalesce(workflow.log_format, 1) < 3
+        ),
+        (
+            'grace_ends', 'It was asked to cancel, and has no deadline.',
+            workflow.cancel_state is not null and workflow.workflow_deadline_epoch_ms is null
+        ),
+        (
+            'cancel_is_heard_once', 'Its history and its row differ on whether it has heard.',
+            case
+                when dbos._heard_cancel_at(workflow.workflow_uuid) is not null
+                    then dbos._is_cancel_unheard(workflow.cancel_state)
+                else workflow.cancel_state = 'heard' and workflow.generation is null
+            end
+        ),
+        (
+            'cancel_wakes', 'It was asked to cancel while it ran, and is suspended unaware.',
+            workflow.cancel_state = 'requested' and dbos._is_suspended(workflow)
+        )
+    ) as rule (invariant, detail, is_broken)
+    where num_nonnulls(workflow.generation, workflow.cancel_state) > 0 and rule.is_broken;
+$$;
+
 -- In SQL rather than PL/pgSQL, so that it is planned freely: it reads whole tables.
 create or replace function dbos.check_invariants()
 returns table (invariant text, workflow_id text, detail text)
@@ -164,7 +231,11 @@ language sql stable as $$
     union all
     select * from dbos._progress_violations()
     union all
-    select * from dbos._history_violations();
+    select * from dbos._history_violations()
+    union all
+    select * from dbos._request_violations()
+    union all
+    select * from dbos._long_life_violations();
 $$;
 comment on function dbos.check_invariants is
 'One row for each violation of the engine''s rules; none on a healthy database. Reads every table.';

@@ -34,8 +34,17 @@ begin
 end;
 $$;
 
+-- Null unless its history has the place at which its body heard of a cancel.
+create or replace function dbos._heard_cancel_at(p_id text)
+returns integer
+language sql stable as $$
+    select step.function_id from dbos.operation_outputs as step
+    where step.workflow_uuid = p_id and step.function_name = 'DBOS.cancelRequested'
+    limit 1;
+$$;
+
 -- Asks locked, unfinished workflows to stop by p_until. A second request can only shorten that.
-create or replace function dbos._request_cancel(p_ids text[], p_until bigint)
+create or replace function dbos._request_cancel(p_ids text[], p_until bigint, p_children boolean)
 returns void
 language plpgsql as $$
 declare
@@ -43,6 +52,8 @@ declare
 begin
     update dbos.workflow_status as workflow
     set cancel_state = coalesce(workflow.cancel_state, case
+            -- It was resumed or forked in its clean-up, and a body hears only once.
+            when dbos._heard_cancel_at(workflow.workflow_uuid) is not null then 'heard'
             when workflow.began_at is null and workflow.recovery_attempts = 0
                 or workflow.status = 'PENDING' and exists (
                     select from dbos.waits as wait where wait.workflow_uuid = workflow.workflow_uuid
@@ -50,6 +61,7 @@ begin
                 then 'requested_at_rest'
             else 'requested'
         end),
+        cancels_children = workflow.cancels_children or p_children,
         workflow_deadline_epoch_ms = least(workflow.workflow_deadline_epoch_ms, p_until),
         -- A worker of an earlier format would go on as if nothing had been asked.
         log_format = greatest(workflow.log_format, 3),
@@ -57,6 +69,9 @@ begin
             when dbos._is_suspended(workflow) then least(workflow.wake_at, v_now)
             else workflow.wake_at
         end,
+        -- At once, or a debounce could give its input to a workflow that will not do the work.
+        status = case workflow.status when 'DELAYED' then 'ENQUEUED' else workflow.status end,
+        deduplication_id = case when not workflow.is_debounced then workflow.deduplication_id end,
         delay_until_epoch_ms = case
             when workflow.status = 'DELAYED' then least(workflow.delay_until_epoch_ms, v_now)
             else workflow.delay_until_epoch_ms
@@ -67,6 +82,24 @@ begin
     if found then
         perform dbos._alert_owners(), dbos._wake_workers();
     end if;
+end;
+$$;
+
+-- A cancel with `children` also takes those that are started before their parent hears of it.
+create or replace function dbos._pass_on_cancel(p_parent dbos.workflow_status, p_ids text[])
+returns void
+language plpgsql as $$
+begin
+    perform dbos._request_cancel(
+        array(
+            select child.workflow_uuid from dbos.workflow_status as child
+            where child.workflow_uuid = any(p_ids) and child.cancel_state is null
+                and child.parent_workflow_id || '' = p_parent.workflow_uuid
+                and not dbos._has_ended(child.status)
+            for no key update skip locked
+        ),
+        p_parent.workflow_deadline_epoch_ms, true
+    );
 end;
 $$;
 
@@ -109,7 +142,7 @@ begin
         end if;
         return next;
     end loop;
-    perform dbos._request_cancel(v_ids, dbos._after(dbos._now_ms(), v_grace_ms));
+    perform dbos._request_cancel(v_ids, dbos._after(dbos._now_ms(), v_grace_ms), children);
 end;
 $$;
 comment on function dbos.request_cancels is

@@ -38,6 +38,8 @@ begin
         -- A cancel that was requested stands until the workflow has ended.
         cancel_state =
             case when not dbos._has_ended(workflow.status) then workflow.cancel_state end,
+        cancels_children =
+            case when not dbos._has_ended(workflow.status) then workflow.cancels_children end,
         workflow_deadline_epoch_ms = case
             when workflow.cancel_state is not null and not dbos._has_ended(workflow.status)
                 then workflow.workflow_deadline_epoch_ms

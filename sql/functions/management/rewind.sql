@@ -94,6 +94,10 @@ language plpgsql as $$
 declare
     v_position constant bigint := dbos._next_position(p_id);
 begin
+    update dbos.workflow_status as workflow set cancel_state = 'requested_at_rest'
+    where workflow.workflow_uuid = p_id and workflow.cancel_state = 'heard'
+        and dbos._heard_cancel_at(p_id) >= p_from;
+
     perform dbos._keep_forgotten(p_id, 'rewind', array(
         select step.function_id from dbos.operation_outputs as step
         where step.workflow_uuid = p_id and step.function_id >= p_from

@@ -35,6 +35,7 @@ begin
         when 'notifications' then perform dbos._signal(new.destination_uuid, 'message');
         when 'workflow_events' then perform dbos._signal(new.workflow_uuid, 'event', new.key);
         when 'streams' then perform dbos._signal(new.workflow_uuid, 'stream', new.key);
+        when 'requests' then perform dbos._signal(old.workflow_uuid, 'reply', old.request_id);
         else perform dbos._signal(old.workflow_uuid, 'outcome');
     end case;
     return null;
@@ -52,6 +53,12 @@ for each row execute function dbos._signal_change();
 create or replace trigger dbos_pg_signal
 after insert on dbos.streams
 for each row execute function dbos._signal_change();
+
+-- A rewind deletes messages, and then no reply will come.
+create or replace trigger dbos_pg_signal
+after delete on dbos.requests
+for each row when (old.serialization is null)
+execute function dbos._signal_change();
 
 create or replace trigger dbos_pg_signal_end
 after update of status on dbos.workflow_status
