@@ -8,21 +8,19 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, run_state_machine_as_test
 
-from tests.model.operators import Operators
+from tests.model.long_lives import LongLives
 from tests.model.producers import Producers
-from tests.model.runs import Runs
 from tests.model.state import ACTIVE, TIMER_MS
-from tests.model.workers import Workers
 from tests.model.world import places, prepare
 
 MOVES_A_SEQUENCE = 50
 
 
-class Machine(Producers, Workers, Runs, Operators):
+class Machine(Producers, LongLives):
     @initialize(backlog=st.lists(places, min_size=4, max_size=7))
     def start_busy(self, backlog):
         self.launch(1)
-        self.launch(2)
+        self.launch(3)
         for number, place in enumerate(backlog):
             policy = "reject" if number == 0 else None
             options = {"priority": None, "is_delayed": False, "has_timeout": number == 2}
@@ -41,7 +39,7 @@ class Machine(Producers, Workers, Runs, Operators):
         """Whatever the sequence left, one healthy worker finishes all that can run."""
         for worker in self.workers:
             self.silence(worker)
-        worker = self.launch(2)
+        worker = self.launch(3)
         for number in range(2 * len(self.model.having(*ACTIVE)) + 2):
             self.advance(2 * TIMER_MS)
             self.take_over(worker)

@@ -36,14 +36,26 @@ class Operators(World):
         id, workflow = self.existing(pick, "ERROR")
         assert value(self.db, "retry_workflow", id) == "retried"
         del workflow.steps[max(workflow.steps)]
+        # Timers that the failure cut short start afresh.
+        workflow.steps = {n: s for n, s in workflow.steps.items() if s.until <= workflow.ended_at}
         workflow.requeue()
 
     @move(when(*STOPPED), pick=picks, start=start_steps)
     def rewind(self, pick, start):
         id, workflow = self.existing(pick, *STOPPED)
         assert value(self.db, "rewind_workflow", id, start) == "rewound"
+        had_heard = workflow.has_heard
         workflow.steps, workflow.unread = workflow.steps_before(start), []
-        workflow.log_format = workflow.log_format if start else 1
+        workflow.read = {n: message for n, message in workflow.read.items() if n < start}
+        for request in self.model.requests_to(id):
+            if request.expires_at is None and request.message not in workflow.read.values():
+                request.forget()
+            elif request.reply_step not in workflow.steps:
+                request.reply_step = None
+        if workflow.cancel and had_heard and not workflow.has_heard:
+            workflow.cancel = "requested_at_rest"
+        if not (start or workflow.generation or workflow.cancel):
+            workflow.log_format = 1
         workflow.requeue()
 
     @move(when(), pick=picks, start=start_steps)
@@ -56,6 +68,8 @@ class Operators(World):
             next(self.numbers),
             steps=source.steps_before(start),
             log_format=source.log_format if start else 1,
+            earlier_event=source.earlier_event,
+            has_begun=source.has_begun,
         )
 
     @move(when(), pick=picks, children=st.booleans())
@@ -63,7 +77,7 @@ class Operators(World):
         id, _ = self.existing(pick)
         assert value(self.db, "delete_workflow", id, children) == "deleted"
         for member in self.model.family(id, children):
-            del self.model.workflows[member]
+            self.model.delete(member)
 
     @move(concurrency=st.sampled_from([1, 2, 3]))
     def change_a_limit(self, concurrency):

@@ -2,7 +2,7 @@
 
 from hypothesis import strategies as st
 
-from tests.model.state import TIMER_MS, Step, Wait, Workflow
+from tests.model.state import ACTIVE, NO_TIME_LIMIT, TIMER_MS, Step, Wait, Workflow
 from tests.model.world import World, move, pick_from, picks, places, when_running
 from tests.sql.engine import PARKED, call, item, verdicts
 
@@ -24,11 +24,16 @@ class Runs(World):
         assert answers == ["done", "fenced"], answers
         self.model.workflows[run.workflow_id].token = None
 
-    def suspend(self, run, wait, **fields):
+    def suspend(self, run, wait, *others, **fields):
         workflow = self.model.workflows[run.workflow_id]
-        waits = [{"step_id": workflow.next_step, "kind": wait.kind, **fields}]
+        waits = [{"step_id": workflow.next_step, "kind": wait.kind, **fields}, *others]
         self.leave(run, "suspend_workflows", waits=waits)
-        workflow.wait = wait
+        self.waited_for.add(fields.get("id"))
+        # It may not know of its cancel, so it is woken to be told.
+        workflow.wait = (
+            Wait("cancel", workflow.deadline) if workflow.cancel == "requested" else wait
+        )
+        workflow.come_to_rest()
 
     def record(self, run, **outcome):
         workflow = self.model.workflows[run.workflow_id]
@@ -42,7 +47,7 @@ class Runs(World):
         self.leave(run, "finish_workflows", **outcome)
         workflow = self.model.workflows[run.workflow_id]
         workflow.stop("ERROR" if "error" in outcome else "SUCCESS")
-        workflow.output = outcome.get("output")
+        workflow.output, workflow.ended_at = outcome.get("output"), self.model.now
 
     @move(when_running, pick=picks)
     def checkpoint(self, pick):
@@ -73,9 +78,9 @@ class Runs(World):
     @move(when_running, pick=picks)
     def require_format(self, pick):
         run, workflow = self.running(pick)
-        if any(each.id == workflow.owner and each.log_format == 2 for each in self.workers):
+        if any(each.id == workflow.owner and each.log_format > 1 for each in self.workers):
             assert self.write(run, "perform_steps", act="require_format").verdict == "done"
-            workflow.log_format = 2
+            workflow.log_format = max(workflow.log_format, 2)
 
     @move(lambda self: len(self.runs) > len(self.live_runs()), pick=picks)
     def write_with_a_stale_token(self, pick):
@@ -85,8 +90,14 @@ class Runs(World):
         run = pick_from(rivals or stale, pick)
         request = {"workflow_name": "job", "inputs": ["{}"], "queue_name": "jobs"}
         step = item(run, step_id=99, act="recv", name="recv", request=request, waits=[])
+        step["input"] = "{}"
         answers = self.workers[0].write_everything(run)
-        for function in ("perform_steps", "start_children", "suspend_workflows"):
+        for function in (
+            "perform_steps",
+            "start_children",
+            "suspend_workflows",
+            "continue_workflows",
+        ):
             answers.update(verdicts(self.db, function, step))
         assert answers == {"fenced"}, f"a stale token got {answers}"
         assert call(self.db, "read_history", *run) == []
@@ -105,7 +116,7 @@ class Runs(World):
         request["inherits_deadline"] = True
         step_id = workflow.next_step
         [id] = self.write(run, "start_children", step_id=step_id, request=request).detail["ids"]
-        workflow.steps[step_id] = Step("job")
+        workflow.steps[step_id] = Step("job", child=id)
 
         new = Workflow(
             place, next(self.numbers), parent=run.workflow_id, deadline=workflow.deadline
@@ -113,6 +124,10 @@ class Runs(World):
         # After a rewind, the start finds the child that it made before.
         child = self.model.workflows.setdefault(id, new)
         assert child.parent == run.workflow_id, f"{id} is another's"
+        is_unasked = child.cancel is None and child.status in (*ACTIVE, PARKED)
+        if workflow.cancels_children and workflow.has_to_hear and is_unasked:
+            self.counts["seen: cancel passed on"] += 1
+            child.request_cancel(workflow.deadline, children=True)
         if awaits:
             self.suspend(run, Wait("outcome", id), id=id)
 
@@ -129,7 +144,7 @@ class Runs(World):
         wake_at = self.model.now + TIMER_MS
         assert (answer.verdict, answer.detail["wake_at"]) == ("waiting", wake_at)
         self.suspend(run, Wait("sleep", wake_at), wake_at=wake_at)
-        workflow.steps[workflow.next_step] = Step("DBOS.sleep")
+        workflow.steps[workflow.next_step] = Step("DBOS.sleep", until=wake_at)
 
     @move(when_running, pick=picks)
     def receive(self, pick):
@@ -137,13 +152,13 @@ class Runs(World):
         step_id = workflow.next_step
         answer = self.act(run, "recv", step_id, topic="t")
         if workflow.unread:
-            workflow.steps[step_id] = Step("recv", workflow.unread.pop(0))
+            workflow.read[step_id] = workflow.unread.pop(0)
+            workflow.steps[step_id] = Step("recv", workflow.read[step_id])
             assert answer.detail["output"] == workflow.steps[step_id].output
         else:
             assert answer.verdict == "waiting"
             self.suspend(run, Wait("message", run.workflow_id), id=run.workflow_id, key="t")
-        # Its time limit.
-        workflow.steps[step_id + 1] = Step("DBOS.sleep")
+        workflow.steps[step_id + 1] = NO_TIME_LIMIT
 
     @move(when_running, pick=picks, other=picks)
     def send_from_a_workflow(self, pick, other):

@@ -1,6 +1,7 @@
 """What the engine should hold, and what it owes. Nothing here touches the database."""
 
 from dataclasses import dataclass, field
+from math import inf
 from typing import NamedTuple
 
 from tests.sql.engine import PARKED
@@ -10,6 +11,9 @@ STOPPED = ("SUCCESS", "ERROR", "CANCELLED", PARKED)
 # The length of every delay, timeout, sleep and rate period.
 TIMER_MS = 1_800_000
 MAX_RECOVERY_ATTEMPTS = 1
+HEARD_CANCEL = "DBOS.cancelRequested"
+# An answer is an output and an error's name.
+NO_REPLY = (None, "NoReply")
 
 
 class Place(NamedTuple):
@@ -28,6 +32,35 @@ class Step(NamedTuple):
     output: str | None = None
     # What it set the workflow's event to.
     event: str | None = None
+    # The workflow that it started or awaited.
+    child: str | None = None
+    # The message of the request that it made.
+    asked: str | None = None
+    # When a sleep ends.
+    until: float = 0
+
+
+NO_TIME_LIMIT = Step("DBOS.sleep", until=inf)
+
+
+@dataclass
+class Request:
+    workflow_id: str
+    message: str
+    key: str
+    is_stored: bool = False
+    answer: tuple[str | None, str | None] | None = None
+    reply_step: int | None = None
+    asker: str | None = None
+    expires_at: int | None = None
+
+    @property
+    def id(self):
+        return f"{self.key}::{self.workflow_id}"
+
+    def forget(self):
+        self.is_stored = False
+        self.answer = self.reply_step = self.asker = self.expires_at = None
 
 
 @dataclass
@@ -55,11 +88,19 @@ class Workflow:
     wait: Wait | None = None
     log_format: int = 1
     output: str | None = None
+    ended_at: int | None = None
     attempts: int = 0
     deaths: int = 0
     shared_deaths: int = 0
     steps: dict[int, Step] = field(default_factory=dict)
     unread: list[str] = field(default_factory=list)
+    # The messages that this generation has taken, by step.
+    read: dict[int, str] = field(default_factory=dict)
+    generation: int = 0
+    earlier_event: str | None = None
+    has_begun: bool = False
+    cancel: str | None = None
+    cancels_children: bool = False
 
     @property
     def next_step(self):
@@ -76,7 +117,15 @@ class Workflow:
     @property
     def event(self):
         values = [step.event for _, step in sorted(self.steps.items()) if step.event]
-        return values[-1] if values else None
+        return values[-1] if values else self.earlier_event
+
+    @property
+    def has_to_hear(self):
+        return self.cancel not in (None, "heard")
+
+    @property
+    def has_heard(self):
+        return any(step.name == HEARD_CANCEL for step in self.steps.values())
 
     @property
     def may_be_suspect(self):
@@ -102,15 +151,43 @@ class Workflow:
     def requeue(self):
         if self.status not in ACTIVE:
             self.deduplication_id = None
+        if self.status not in (*ACTIVE, PARKED):
+            self.cancel, self.cancels_children = None, False
         self.status = "ENQUEUED"
-        self.token = self.deadline = self.wait = self.output = None
+        self.deadline = self.cancel and self.deadline
+        self.token = self.wait = self.output = None
         self.attempts = self.deaths = self.shared_deaths = 0
+
+    def come_to_rest(self):
+        if self.cancel == "requested":
+            self.cancel = "requested_at_rest"
+
+    def continue_as_new(self):
+        self.earlier_event, self.steps, self.read = self.event, {}, {}
+        self.generation, self.log_format = self.generation + 1, 3
+        self.attempts, self.deaths, self.shared_deaths = 1, 0, 0
+        self.come_to_rest()
+
+    def request_cancel(self, until, children):
+        is_suspended = self.wait is not None and self.wait.kind != "pause"
+        if self.cancel is None:
+            self.cancel = "heard" if self.has_heard else "requested"
+            if is_suspended or not self.has_begun:
+                self.come_to_rest()
+        if is_suspended:
+            self.wait = Wait("cancel", until)
+        if self.status == "DELAYED":
+            self.status = "ENQUEUED"
+        self.deadline, self.log_format = min(self.deadline or until, until), 3
+        self.cancels_children |= children
 
 
 class Model:
     def __init__(self, now):
         self.now = now
         self.workflows: dict[str, Workflow] = {}
+        # By their messages.
+        self.requests: dict[str, Request] = {}
         self.queues = {
             "jobs": Queue(),
             "pair": Queue(concurrency=2),
@@ -135,6 +212,53 @@ class Model:
         children = [child for child, each in self.workflows.items() if each.parent == id]
         return {id}.union(*(self.family(child, True) for child in children if with_children))
 
+    def delete(self, id):
+        del self.workflows[id]
+        for request in self.requests_to(id):
+            request.forget()
+
+    def requests_to(self, id):
+        return [r for r in self.requests.values() if r.workflow_id == id and r.is_stored]
+
+    def deliver(self, request):
+        if not request.is_stored and request.workflow_id in self.having(*ACTIVE, PARKED):
+            request.is_stored = True
+            self.workflows[request.workflow_id].unread.append(request.message)
+
+    def outcome_of(self, request):
+        """None while an answer may still come."""
+        may_come = request.is_stored and request.workflow_id in self.having(*ACTIVE, PARKED)
+        return request.answer or (None if may_come else NO_REPLY)
+
+    def is_awaited(self, request):
+        if request.asker not in self.having(*ACTIVE, PARKED):
+            return False
+        steps = self.workflows[request.asker].steps
+        return any(s.asked == request.message and n + 1 not in steps for n, s in steps.items())
+
+    def used_up_children(self, id):
+        """The descendants that go with a workflow's history."""
+        parent, found = self.workflows[id], []
+        generation = f"{parent.generation}." if parent.generation else ""
+        for step_id, step in parent.steps.items():
+            child = step.child
+            users = [
+                (user, each.name)
+                for user, workflow in self.workflows.items()
+                for each in workflow.steps.values()
+                if child and each.child == child
+            ]
+            if (
+                child == f"{id}-{generation}{step_id}"
+                and step.name == "job"
+                and child in self.workflows
+                and set(users) == {(id, "job"), (id, "await")}
+                and self.family(child, True).isdisjoint(self.having(*ACTIVE, PARKED))
+                and all(request.asker == id for request in self.requests_to(child))
+            ):
+                found += [child, *self.used_up_children(child)]
+        return found
+
     def has_come(self, instant):
         return instant is not None and instant <= self.now
 
@@ -151,6 +275,8 @@ class Model:
                 return id in self.workflows and self.workflows[id].event is not None
             case ("outcome", id):
                 return id not in self.having(*ACTIVE, PARKED)
+            case ("reply", message):
+                return self.outcome_of(self.requests[message]) is not None
         return True
 
     def has_room(self, workflow, worker_id):
@@ -202,3 +328,4 @@ class Model:
         if workflow.has_timeout and workflow.deadline is None:
             workflow.deadline = self.now + TIMER_MS
         workflow.status, workflow.token, workflow.wait = "PENDING", token, None
+        workflow.has_begun = True

@@ -11,7 +11,7 @@ from tests.sql.engine import age_lease, call, ids, rows
 # Housekeeping and the delivery of signals are bounded, so they may take several passes.
 MOST_PASSES = 10
 
-formats = st.sampled_from([1, 2])
+formats = st.sampled_from([3, 1, 2, 3])
 
 
 def recorded(history, log_format):
@@ -32,6 +32,9 @@ class Workers(World):
         }
         expected = {step_id: step[:2] for step_id, step in workflow.steps.items()}
         assert steps == expected, f"the history is {steps}, and not {expected}"
+        if log_format > 1:
+            told = history.get("generation") or 0, history.get("cancel")
+            assert told == (workflow.generation, workflow.cancel)
 
     def claim_for(self, worker, slots, busy=None):
         model = self.model
@@ -143,7 +146,8 @@ class Workers(World):
         self.forget_the_dead()
         for id, run in own.items():
             if model.holds(run):
-                assert states[id] == ("unreported" if forgets else "held")
+                state = "cancelling" if model.workflows[id].has_to_hear else "held"
+                assert states[id] == ("unreported" if forgets else state)
             else:
                 assert states.get(id) in ([None] if forgets else ["lost", "expired"])
 

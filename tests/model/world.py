@@ -43,8 +43,16 @@ _OBSERVED = """
         array(
             select message from dbos.notifications
             where destination_uuid = workflow_id and not consumed order by arrival
-        ) as unread
+        ) as unread,
+        generation,
+        (select cancel_state from dbos.workflow_status where workflow_uuid = workflow_id) as cancel
     from dbos.workflows"""
+
+_ANSWERS = """
+    select output, nullif(error::json ->> 'name', 'TimeoutError')
+    from unnest(%s::text[], %s::text[]) with ordinality as asked (workflow_id, id, number),
+        dbos.request_outcome(workflow_id, id)
+    order by number"""
 
 
 class Run(NamedTuple):
@@ -118,6 +126,8 @@ class World(RuleBasedStateMachine):
         self.runs: list[Run] = []
         # Writes that were done, any of which may arrive again.
         self.sent: list[tuple[Run, str, dict]] = []
+        # The workflows that a wait has ever named.
+        self.waited_for: set[str] = set()
         self.workers: list[Member] = []
         self.gone: list[Member] = []
         self._empty_the_database()
@@ -218,6 +228,13 @@ class World(RuleBasedStateMachine):
             workflow.deaths += 1
             workflow.shared_deaths += worker.shares_its_death
 
+    def _compare_answers(self):
+        if requests := list(self.model.requests.values()):
+            asked = [r.workflow_id for r in requests], [r.id for r in requests]
+            for request, answer in zip(requests, rows(self.db, _ANSWERS, *asked), strict=True):
+                expected = self.model.outcome_of(request) or (None, None)
+                assert answer == expected, f"{request} has {answer}, and not {expected}"
+
     def compare(self):
         for id, row in self.follow().items():
             each = self.model.workflows[id]
@@ -227,9 +244,10 @@ class World(RuleBasedStateMachine):
             ]
             expected = type(row)(
                 *(id, each.status, each.owner, each.attempts, each.deduplication_id, each.parent),
-                *(each.output, each.deadline, steps, each.unread),
+                *(each.output, each.deadline, steps, each.unread, each.generation, each.cancel),
             )
             assert row == expected, f"\nstored:   {row}\nexpected: {expected}"
+        self._compare_answers()
         broken = call(self.db, "check_invariants")
         assert broken == [], broken
         self.advance(1)
