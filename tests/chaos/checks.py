@@ -7,10 +7,12 @@ from math import inf
 from psycopg.rows import namedtuple_row
 
 from tests.chaos import workflows
+from tests.chaos.long_lived_workflows import ASKED, BOOKED, MESSAGES
 from tests.chaos.producers import LETTER
 
 PARKED = "MAX_RECOVERY_ATTEMPTS_EXCEEDED"
-CHILDREN = {"parent": 2, "conversation": 1, "impatient": 1}
+CHILDREN = {"parent": 2, "conversation": 1, "impatient": 1, "dialogue": 1, "canceller": 1}
+ENDINGS = {"killer": PARKED, "booking": "CANCELLED", "booking_async": "CANCELLED"}
 WORKFLOWS = """
     select workflow_id, name, status, parent_id, started_at, output::json, error::text, reason
     from dbos.workflows
@@ -18,11 +20,24 @@ WORKFLOWS = """
 
 
 class Evidence:
-    def __init__(self, db, ledger, requests, answers):
+    def __init__(self, db, ledger, requests, answers, replies):
         self.db, self.ledger, self.requests, self.answers = db, ledger, requests, answers
+        self.replies = replies
         rows = db.cursor(row_factory=namedtuple_row).execute(WORKFLOWS)
         self.rows = {row.workflow_id: row for row in rows}
         self.outputs = {id: row.output for id, row in self.rows.items() if row.status == "SUCCESS"}
+
+    @cached_property
+    def payments(self):
+        paid = defaultdict(list)
+        for id, nonce in self.db.execute("select workflow_id, nonce from payments"):
+            paid[id].append(nonce)
+        return dict(paid)
+
+    @cached_property
+    def cancels_heard(self):
+        query = "select workflow_id from dbos.steps where name = 'DBOS.cancelRequested'"
+        return Counter(id for (id,) in self.db.execute(query))
 
     @cached_property
     def bodies(self):
@@ -35,7 +50,7 @@ def nothing_lost(evidence):
     children = defaultdict(list)
     for row in evidence.rows.values():
         children[row.parent_id].append(row.workflow_id)
-        if row.status != (PARKED if row.name == "killer" else "SUCCESS"):
+        if row.status != ENDINGS.get(row.name, "SUCCESS"):
             yield f"{row.workflow_id} is {row.status}: {row.error or row.reason}"
     asked = {request.id for request in evidence.requests}
     yield from (f"{id} was enqueued, and is gone" for id in asked - evidence.rows.keys())
@@ -132,9 +147,7 @@ def one_key_for_each_call(evidence):
 
 
 def transactions_once(evidence):
-    paid = defaultdict(list)
-    for id, nonce in evidence.db.execute("select workflow_id, nonce from payments"):
-        paid[id].append(nonce)
+    paid = evidence.payments
     for id, output in evidence.outputs.items():
         if (committed := paid.get(id, [])) != ([output["pay"]] if "pay" in output else []):
             yield f"{id} recorded {output.get('pay')}, and committed {committed}"
@@ -151,6 +164,44 @@ def messages_once(evidence):
             sent = ["one", "two", LETTER] if id.startswith("call.") else ["one", "two"]
             if output["heard"] != sent or stored[id] != len(sent):
                 yield f"{id} was sent {sent}, heard {output['heard']}, and has {stored[id]} stored"
+
+
+def generations_lose_no_message(evidence):
+    for id, output in evidence.outputs.items():
+        if "handled" in output and output["handled"] != list(MESSAGES):
+            yield f"{id} was sent {MESSAGES}, and handled {output['handled']}"
+
+
+def askers_get_their_replies(evidence):
+    """A reply is the nonce of the step that handled its request."""
+    heard = [(id, got, evidence.outputs.get(id, {})) for id, got in evidence.replies.items()]
+    heard += [
+        (id, output["replies"], output["children"][0])
+        for id, output in evidence.outputs.items()
+        if "replies" in output
+    ]
+    for id, replies, made in heard:
+        if replies != {name: made.get(name) for name in ASKED}:
+            yield f"in {id} the replies were {replies}, and the steps returned {made}"
+
+
+def cancels_are_cleaned_up(evidence):
+    """A step that so much as began may have had its effect, so the clean-up must know of it."""
+    began, saw = defaultdict(set), defaultdict(dict)
+    for entry in evidence.ledger:
+        if entry.event == "began" and entry.step in BOOKED:
+            began[entry.workflow_id].add(f"undo:{entry.step}")
+        elif entry.event == "saw" and entry.step not in BOOKED:
+            saw[entry.workflow_id][entry.step] = entry.nonce
+    for id, row in evidence.rows.items():
+        if ENDINGS.get(row.name) != "CANCELLED":
+            continue
+        if saw[id].keys() != began[id] | {"pay"}:
+            yield f"{id} had to {sorted(began[id])} and pay, and did {sorted(saw[id])}"
+        elif (refunds := evidence.payments.get(id)) != [saw[id]["pay"]]:
+            yield f"{id} recorded the refund {saw[id]['pay']}, and committed {refunds}"
+        if (times := evidence.cancels_heard[id]) != 1:
+            yield f"{id} heard of its cancel {times} times"
 
 
 def limits_held(evidence):
@@ -202,6 +253,9 @@ CHECKS = (
     one_key_for_each_call,
     transactions_once,
     messages_once,
+    generations_lose_no_message,
+    askers_get_their_replies,
+    cancels_are_cleaned_up,
     limits_held,
     invariants_hold,
 )

@@ -19,7 +19,7 @@ CANCEL_SOME = """
     select workflow_id from dbos.cancel_workflows(array(
         select workflow_uuid from dbos.workflow_status
         where status = 'PENDING' and queue_name = 'open' and parent_workflow_id is null
-            and workflow_uuid !~ '^(call|killer|declined)'
+            and workflow_uuid !~ '^(call|asked|killer|declined)'
         limit 50
     ))
     where outcome = 'cancelled'

@@ -10,11 +10,12 @@ import psycopg
 from psycopg.errors import ReadOnlySqlTransaction
 
 import dbos_pg as dbos
+from tests.chaos.long_lived_workflows import MESSAGES, SENT
 from tests.chaos.workflows import APPLICATION
 
 # Workflow and queue, to their share in a hundred.
 MIX = {
-    ("light", "open"): 60,
+    ("light", "open"): 56,
     ("steps", "open"): 3,
     ("slow", "open"): 3,
     ("payment", "open"): 2,
@@ -35,6 +36,7 @@ MIX = {
     ("limited", "keyed"): 2,
     ("light", "paced"): 2,
 }
+LONG_LIVED = {("dialogue", "open"): 2, ("canceller", "open"): 2}
 # Limited work comes in bursts, or it would seldom reach its limit.
 BURST = 12
 ENQUEUE = """
@@ -59,14 +61,17 @@ class Request(NamedTuple):
 
 
 class Producers:
-    """A feeder that enqueues in SQL, and a caller and an operator who go through the proxy."""
+    """A feeder that enqueues in SQL, and callers and an operator who go through the proxy."""
 
-    def __init__(self, random, url, proxied_url, directory, filler):
+    def __init__(self, random, url, proxied_url, directory, filler, with_long_lived):
         """`filler` is the percentage of the work that is `light` before the mix is drawn from."""
         self._random, self._url, self._proxied_url = random, url, proxied_url
         self._directory, self._filler = directory, filler
+        self._mix = MIX | LONG_LIVED if with_long_lived else MIX
+        self._askers = [[self._ask]] if with_long_lived else []
         self.acknowledged = []
         self.answers = {}
+        self.replies = {}
         self.failures = []
         self.fed = self.retries = 0
         self._is_stopping = threading.Event()
@@ -74,7 +79,7 @@ class Producers:
     def start(self, per_second):
         self._threads = [
             threading.Thread(target=self._guarded, args=job, name=job[0].__name__, daemon=True)
-            for job in ([self._feed, per_second], [self._call], [self._retry])
+            for job in ([self._feed, per_second], [self._call], [self._retry], *self._askers)
         ]
         for thread in self._threads:
             thread.start()
@@ -98,9 +103,9 @@ class Producers:
             self.failures.append(f"a producer got {error!r}")
 
     def _requests(self):
-        kinds = list(MIX)
+        kinds = list(self._mix)
         sizes = {kind: 1 if kind[1] == "open" else BURST for kind in kinds}
-        weights = [MIX[kind] / sizes[kind] for kind in kinds]
+        weights = [self._mix[kind] / sizes[kind] for kind in kinds]
         weights[kinds.index(("light", "open"))] += 100 * self._filler / (100 - self._filler)
         numbers = itertools.count()
         while True:
@@ -156,6 +161,25 @@ class Producers:
                 _retried(client.retry_workflows, [id])
                 self.retries += 1
                 self.answers[id] = _retried(handle.result)
+
+    def _ask(self):
+        with dbos.Client(self._proxied_url, APPLICATION, pool_size=1) as client:
+            for number in itertools.count():
+                if self._is_stopping.wait(0.2):
+                    return
+                id, name = f"asked.{number}", ("actor", "actor_async")[number % 2]
+                _retried(client.enqueue, name, number, queue="open", workflow_id=id)
+                self.acknowledged.append(Request(id, name, "open", None, number))
+                replies = self.replies[id] = {}
+                for message in MESSAGES:
+                    if message in SENT:
+                        _retried(client.send, id, message, idempotency_key=message)
+                    else:
+                        replies[message] = _retried(client.ask, id, message, None, None, message)
+                # Generations later, its key still holds.
+                first = MESSAGES[0]
+                if _retried(client.ask, id, first, None, None, first) != replies[first]:
+                    self.failures.append(f"{id} gave a repeated request another reply")
 
 
 def _retried(call, *args, **kwargs):

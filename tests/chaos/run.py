@@ -50,6 +50,7 @@ def run_chaos(
     workflows,
     kinds=tuple(KINDS),
     with_released=False,
+    with_long_lived=True,
     filler=0,
     sabotage=None,
     on_progress=lambda fed: None,
@@ -71,7 +72,7 @@ def run_chaos(
         with Fleet(proxy.url, directory, with_released) as fleet:
             wait_until(lambda: len(fleet.serving()) == len(fleet.releases), timeout=60)
             producers = Producers(
-                Random(f"work {seed}"), server.url(), proxy.url, directory, filler
+                Random(f"work {seed}"), server.url(), proxy.url, directory, filler, with_long_lived
             )
             faults = Faults(Random(f"faults {seed}"), server, proxy, fleet, producers)
 
@@ -90,7 +91,9 @@ def run_chaos(
                 violations = [f"no_deadlock: {each}" for each in _settle(db, producers, fleet)]
                 violations += [f"baseline: {each}" for each in _wind_down(db, proxy, fleet)]
                 ledger = read_ledger(directory)
-                evidence = Evidence(db, ledger, producers.acknowledged, producers.answers)
+                evidence = Evidence(
+                    db, ledger, producers.acknowledged, producers.answers, producers.replies
+                )
                 for check in CHECKS:
                     violations += [f"{check.__name__}: {each}" for each in check(evidence)]
 

@@ -5,6 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from tests.chaos.checks import (
+    askers_get_their_replies,
+    cancels_are_cleaned_up,
+    generations_lose_no_message,
     no_cancelled_step_run_again,
     one_key_for_each_call,
     reruns,
@@ -44,8 +47,15 @@ def test_the_promise_holds_under_every_kind_of_crash(tmp_path):
 
 def test_the_checker_fails_when_fencing_is_taken_out(tmp_path):
     freezes = ["SIGSTOP past the lease"]
+    # Unfenced, an actor loses messages, and its asker would keep the run waiting.
     report = run_chaos(
-        tmp_path, seed=1, seconds=3, workflows=600, kinds=freezes, sabotage=NO_FENCING
+        tmp_path,
+        seed=1,
+        seconds=3,
+        workflows=600,
+        kinds=freezes,
+        with_long_lived=False,
+        sabotage=NO_FENCING,
     )
 
     assert any("was recorded twice" in each for each in report.violations), report
@@ -117,3 +127,53 @@ def test_a_cancelled_step_must_not_begin_in_a_later_process(story, is_violation)
         for at, (process, event) in enumerate(events)
     ]
     assert bool(list(no_cancelled_step_run_again(SimpleNamespace(ledger=ledger)))) == is_violation
+
+
+@pytest.mark.parametrize(
+    ("handled", "is_violation"),
+    [("0123456", False), ("013456", True), ("01123456", True), ("0213456", True)],
+    ids=["all", "lost", "twice", "out of order"],
+)
+def test_an_actor_must_handle_each_message_once_and_in_order(handled, is_violation):
+    evidence = SimpleNamespace(outputs={"actor": {"handled": [f"m{n}" for n in handled]}})
+    assert bool(list(generations_lose_no_message(evidence))) == is_violation
+
+
+@pytest.mark.parametrize("asker", ["client", "workflow"])
+@pytest.mark.parametrize(
+    ("got", "is_violation"),
+    [("abc", False), ("bac", True), ("ab", True)],
+    ids=["its own", "another's", "none"],
+)
+def test_a_reply_must_be_that_of_its_request(asker, got, is_violation):
+    made = {"m0": "a", "m3": "b", "m6": "c"}
+    replies = dict(zip(made, got, strict=False))
+    evidence = SimpleNamespace(outputs={"actor": made}, replies={})
+    if asker == "client":
+        evidence.replies["actor"] = replies
+    else:
+        evidence.outputs["dialogue"] = {"replies": replies, "children": [made]}
+    assert bool(list(askers_get_their_replies(evidence))) == is_violation
+
+
+@pytest.mark.parametrize(
+    ("story", "refunds", "times_heard", "is_violation"),
+    [
+        ("began car, saw car, saw undo:car, saw pay", 1, 1, False),
+        ("began car, saw pay", 1, 1, True),
+        ("saw undo:car, saw pay", 1, 1, True),
+        ("began car, saw undo:car", 0, 1, True),
+        ("saw pay", 2, 1, True),
+        ("saw pay", 1, 2, True),
+    ],
+    ids=["whole", "cut off and left", "never done", "cut short", "paid twice", "heard twice"],
+)
+def test_a_clean_up_must_undo_what_began_once(story, refunds, times_heard, is_violation):
+    events = [each.split() for each in story.split(", ")]
+    evidence = SimpleNamespace(
+        ledger=[Entry("a", 0, event, "trip", step, "a", "1") for event, step in events],
+        rows={"trip": SimpleNamespace(name="booking")},
+        payments={"trip": ["1"] * refunds},
+        cancels_heard={"trip": times_heard},
+    )
+    assert bool(list(cancels_are_cleaned_up(evidence))) == is_violation

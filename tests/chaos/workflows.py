@@ -4,6 +4,7 @@ import os
 
 import dbos_pg as dbos
 from tests.chaos.concurrent_workflows import declare_concurrent_workflows
+from tests.chaos.long_lived_workflows import declare_long_lived_workflows
 from tests.chaos.steps import ACCOUNTS, Run, charge, pay, pay_async, work, work_async
 
 APPLICATION = "chaos"
@@ -100,3 +101,4 @@ def declare_workflows(app, ledger, is_released=False):
         return reserved | {"charge": run.saw("charge", charge(run, ledger.directory))}
 
     declare_concurrent_workflows(app, ledger, talker)
+    declare_long_lived_workflows(app, ledger)
