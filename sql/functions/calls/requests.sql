@@ -138,7 +138,7 @@ begin
 end;
 $$;
 comment on procedure dbos.ask_workflow is
-'Sends a message and waits: `replied`, `rejected` or still `waiting`. Not for a transaction.';
+'Sends a message and waits: `replied`, `rejected` or still `waiting`. Not in a transaction.';
 
 -- Answers those of a locked workflow's requests that have no answer.
 create or replace function dbos._answer(

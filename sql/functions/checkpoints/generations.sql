@@ -117,7 +117,7 @@ begin
     perform dbos._amend_input(p_item);
     perform dbos._spend_messages(v_id, dbos._text_array(p_item -> 'unheard_step_ids')::integer[]);
     perform dbos._carry_over_published(v_id);
-    -- In another format there is no telling which of them the input names.
+    -- Input of another format may name a child where we cannot see it.
     if p_item ->> 'serialization' = 'portable_json' then
         perform dbos._drop_children(v_row, p_item ->> 'input');
     end if;
