@@ -32,6 +32,7 @@ slow: postgres node chromium
 
 .PHONY: faults
 faults: postgres
+	@.ci/ensure-deployment-tools
 	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist worksteal tests/faults $(ARGS)
 
 interop: postgres
@@ -60,7 +61,7 @@ lowest: postgres
 	$(LOWEST)/bin/pytest --numprocesses $(TEST_WORKERS) --dist worksteal $(LOWEST_TESTS) $(ARGS)
 
 # Debian keeps pgbouncer and ip in /usr/sbin, which is only on root's PATH.
-deployments: export PATH := $(PATH):/usr/sbin
+deployments faults: export PATH := $(PATH):/usr/sbin
 deployments: postgres
 	@.ci/ensure-deployment-tools
 	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist worksteal tests/deployments $(ARGS)

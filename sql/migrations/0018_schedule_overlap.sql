@@ -1,8 +1,8 @@
 -- What a tick does while a run of its schedule is unfinished.
 
 alter table dbos.workflow_schedules
-add column overlap text not null default 'allow'
-constraint overlap_is_known check (overlap in ('allow', 'skip', 'wait', 'cancel')),
+add column overlap text not null default 'allow',
+add constraint overlap_is_known check (overlap in ('allow', 'skip', 'wait', 'cancel')) not valid,
 add column waiting_tick jsonb,
 add column skipped_ticks bigint not null default 0,
 add column last_skipped_at bigint,

@@ -11,7 +11,7 @@ CUSTOMER = (sys.executable, "-m", "tests.deployments.customer")
 
 
 def program(name):
-    return shutil.which(name) or pytest.fail(f"{name} is not on PATH: run `make deployments`")
+    return shutil.which(name) or pytest.fail(f"{name} is not on PATH: run this through make")
 
 
 def column(url, statement):
