@@ -132,8 +132,6 @@ class Reader:
         except ValidationError as error:
             unknown = {line["loc"][-1] for line in error.errors() if line["loc"]}
             return [path for path in dropped if path[-1] in unknown]
-        except TypeError:  # Before 2.12 it cannot be asked.
-            pass
         return []
 
     def _visit(self, data: Any, value: Any, at: Path, found: _Findings) -> None:
