@@ -1,0 +1,1 @@
+"""Integrations. Each uses public names alone, and nothing else imports it."""

@@ -1,0 +1,13 @@
+"""Durable agents for pydantic-ai: `Agent(..., capabilities=[Durability()])`."""
+
+try:
+    from dbos_pg.contrib.pydantic_ai.approvals import fail, fail_async, resolve, resolve_async
+    from dbos_pg.contrib.pydantic_ai.capability import Durability
+    from dbos_pg.contrib.pydantic_ai.tokens import Token, Transcript
+except ImportError as error:
+    raise ImportError(
+        "dbos_pg.contrib.pydantic_ai needs a release of pydantic-ai that it supports: "
+        f"pip install 'dbos-pg[pydantic-ai]' ({error})"
+    ) from error
+
+__all__ = ["Durability", "Token", "Transcript", "fail", "fail_async", "resolve", "resolve_async"]
