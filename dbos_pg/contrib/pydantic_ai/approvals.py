@@ -4,7 +4,7 @@ import re
 import secrets
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
-from typing import Any
+from typing import Any, cast
 
 from pydantic import JsonValue
 from pydantic_ai.durable_exec import ExternalEventError, ExternalEventWaiter
@@ -38,12 +38,10 @@ class Waiter(ExternalEventWaiter):
             return answer
         await internals.announce_wait(token)
         message = await dbos.recv_async(topic, timeout, {"error": f"nobody answered in {timeout}"})
-        match message:
-            case {"error": str(reason)}:
-                raise ExternalEventError(reason)
-            case {"answer": _}:
-                answer = message["answer"]
-                return answer
+        if isinstance(message, dict) and "error" in message:
+            raise ExternalEventError(str(message["error"]))
+        if isinstance(message, dict) and "answer" in message:
+            return cast(JsonValue, message["answer"])
         raise ExternalEventError('the message was neither {"answer": ...} nor {"error": "..."}')
 
 

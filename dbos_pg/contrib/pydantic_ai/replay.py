@@ -56,8 +56,15 @@ class Replayable(AbstractCapability[Any]):
         request_context: ModelRequestContext,
         handler: WrapModelRequestHandler,
     ) -> ModelResponse:
-        """An attempt that a hook rejects is timed in the body, on the system's clock."""
-        response = await handler(request_context)
+        try:
+            response = await handler(request_context)
+        except ExceptionGroup as group:
+            # A fallback may have listed the workflow's cancel among its models' failures.
+            for member in group.exceptions:
+                if isinstance(member, dbos.CancelRequested):
+                    raise member from None
+            raise
+        # An attempt that a hook rejects is timed in the body, on the system's clock.
         if is_in_body() and (attempts := response.failed_attempts):
             measured = [(attempt.timestamp, attempt.duration) for attempt in attempts]
             name = f"{self._agent_name}__model.failed_attempts"

@@ -46,7 +46,7 @@ def checked(subject: str, options: Any) -> Options:
 
 def pause_asked_for(error: Exception, options: Options) -> float | None:
     """The provider's `Retry-After`, if this step is to be tried again."""
-    if options.get("max_attempts", 1) == 1:
+    if options.get("max_attempts", 1) == 1 or isinstance(error, dbos.RetryAfter):
         return None
     longest = options.get("max_retry_interval")
     if isinstance(longest, timedelta):

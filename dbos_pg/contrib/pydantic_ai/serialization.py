@@ -4,12 +4,14 @@ import dataclasses
 import json
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter
 from pydantic_ai import ModelHTTPError
 from pydantic_ai.durable_exec import JSON_CODEC
+from pydantic_core import PydanticSerializationError
 
 import dbos_pg as dbos
 
@@ -56,7 +58,9 @@ def pack_error(raised: BaseException) -> None:
             is_list = isinstance(value, list | tuple)
             items = value if is_list else [value]
             if items and all(map(_is_detail, items)):
-                attributes[name] = {"is_list": is_list, "items": [*map(_pack_detail, items)]}
+                # Like any attribute that is not plain, it is then lost, and the error stands.
+                with suppress(PydanticSerializationError):
+                    attributes[name] = {"is_list": is_list, "items": [*map(_pack_detail, items)]}
         is_http = isinstance(error, ModelHTTPError)
         if attributes or is_http:
             vars(error)[_DETAILS] = json.dumps({"attributes": attributes, "is_http": is_http})

@@ -19,7 +19,7 @@ from pydantic_ai.durable_exec import (
 )
 from pydantic_ai.exceptions import RetryModelRequest
 from pydantic_ai.models import Model
-from pydantic_core import PydanticSerializationError, to_json
+from pydantic_core import PydanticSerializationError
 
 import dbos_pg as dbos
 from dbos_pg.contrib.pydantic_ai import internals, retries
@@ -36,11 +36,11 @@ cancels_heard: ContextVar[list[dbos.CancelRequested]] = ContextVar("cancels_hear
 
 
 def call_step(
-    name: str, function: Callable[..., Any], options: Options, *args: Any
+    name: str, function: Callable[..., Any], options: Options, /, *args: Any, **kwargs: Any
 ) -> Coroutine[Any, Any, Any]:
     step = dbos.step(name=name, **options)(function)
     try:
-        call: Coroutine[Any, Any, Any] = step(*args)
+        call: Coroutine[Any, Any, Any] = step(*args, **kwargs)
     except dbos.InvalidArgument as error:
         raise UserError(
             "an agent with Durability needs an async workflow: make this one `async def`, and "
@@ -96,15 +96,15 @@ class BoundStep:
         name = backend.namer.invocation_name(operation.operation_id, label=label).operation_name
         options = backend.options_for(operation) if config is None else config
         # The idempotency key follows the step's arguments through a retry or a rewind.
-        identity = None
+        arguments = {}
         if isinstance(operation.operation_id, ToolsetCallToolId):
-            identity = to_json([label, params.tool_args], bytes_mode="base64", fallback=_type_name)
-        else:
+            arguments = params.tool_args
+        elif operation.config_role == "tool":
             # Listing tools, or checking a call's arguments, is safe to repeat.
             options = {**options, "at_most_once": False}
         body = _Body(name, operation, params, options)
         try:
-            record = await call_step(name, body.attempt, options, identity)
+            record = await call_step(name, body.attempt, options, name, label, **arguments)
         except dbos.CancelRequested as cancel:
             cancels.append(cancel)
             raise
@@ -125,7 +125,7 @@ class _Body:
         self.ctx: RunContext[Any] | None = getattr(params, self._field)
         self._usage = copy.deepcopy(self.ctx.usage) if self.ctx else RunUsage()
 
-    async def attempt(self, identity: bytes | None) -> Any:
+    async def attempt(self, /, *identity: object, **arguments: object) -> Any:
         try:
             return await self._record()
         except Exception as error:
@@ -156,7 +156,3 @@ class _Body:
         if usage != self._usage:
             record["usage"] = CODEC.dump(RunUsage, usage - self._usage)
         return record
-
-
-def _type_name(value: object) -> str:
-    return type(value).__name__

@@ -1,5 +1,6 @@
 import asyncio
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -9,7 +10,7 @@ from fastmcp import FastMCP
 from pydantic import BaseModel, Field
 from pydantic_ai import (
     Agent,
-    BinaryContent,
+    BinaryImage,
     CallDeferred,
     DeferredToolRequests,
     FunctionToolset,
@@ -79,7 +80,7 @@ class Invoice(BaseModel):
 
 
 def test_the_model_is_told_what_it_would_be_told_outside_a_workflow(replayed):
-    image = BinaryContent(b"\x89PNG\xff", media_type="image/png")
+    image = BinaryImage(b"\x89PNG\xff", media_type="image/png")
     values = [
         Invoice(total=Decimal("1.10"), due=datetime(2030, 1, 1, tzinfo=UTC)),
         b"\xff\x00",
@@ -284,3 +285,30 @@ def test_a_sync_workflow_is_refused_but_may_run_an_agent_in_a_step(app):
     app.launch()
     assert chat() == agent.run_sync("hello").output == "done"
     assert len(script.requests) == 2
+
+
+def test_a_tool_gets_its_arguments_whatever_their_names_and_types(replayed):
+    script = Script([("add", {"name": [1, 2], "self": 3, "options": 4})])
+    agent = agent_of(script)
+
+    @agent.tool_plain
+    def add(name: Iterable[int], self: int, options: int) -> int:
+        return sum(name) + self + options
+
+    replayed(lambda: summary(agent.run("hello")))
+    assert script.answers == [10]
+
+
+def test_a_run_that_the_body_iterates_replays(replayed):
+    agent = agent_of(Script([("look", {}), ("look", {})]))
+    agent.tool_plain(name="look")(lambda: "nothing")
+
+    async def chat():
+        async with agent.iter("hello") as run:
+            nodes = [type(node).__name__ async for node in run]
+        async with agent.run_stream_events("hello") as events:
+            async for event in events:
+                await dbos.write_stream_async("kinds", event.event_kind)
+        return nodes, run.result.all_messages_json(), event.result.all_messages_json()
+
+    assert replayed(chat)[0][-1] == "End"
