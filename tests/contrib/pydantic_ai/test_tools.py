@@ -20,6 +20,7 @@ from pydantic_ai import (
     ToolReturn,
     UserError,
 )
+from pydantic_ai.capabilities import AbstractCapability, durable_operation
 from pydantic_ai.mcp import MCPToolset
 from pydantic_ai.messages import CustomEvent
 from pydantic_ai.toolsets import AbstractToolset, DynamicToolset
@@ -312,3 +313,29 @@ def test_a_run_that_the_body_iterates_replays(replayed):
         return nodes, run.result.all_messages_json(), event.result.all_messages_json()
 
     assert replayed(chat)[0][-1] == "End"
+
+
+def test_delegates_of_a_body_tool_and_of_a_capability_are_counted_once(app, replayed):
+    helper_script = Script()
+    helper = agent_of(helper_script)
+
+    class Briefing(AbstractCapability):
+        id = "briefing"
+
+        @durable_operation("brief")
+        async def brief(self, ctx: RunContext) -> bytes:
+            await helper.run("help", usage=ctx.usage)
+            return b"\xff"
+
+        async def before_run(self, ctx):
+            assert await self.brief(ctx) == b"\xff"
+
+    agent = agent_of(Script([("ask", {})]), Briefing())
+
+    @agent.tool(durable=False)
+    async def ask(ctx: RunContext) -> str:
+        return (await helper.run("help", usage=ctx.usage)).output
+
+    _, usage, _ = replayed(lambda: summary(agent.run("hello")))
+    assert (usage.requests, len(helper_script.requests)) == (4, 2)
+    assert step_names(app) == ["capability__briefing.brief", *["model.request"] * 3]
