@@ -1,1 +1,1 @@
-"""Integrations with other libraries. They use only the public names of dbos_pg."""
+"""Integrations. Each uses public names alone, and nothing else imports it."""

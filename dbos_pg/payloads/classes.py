@@ -10,7 +10,11 @@ _MAIN = ("__main__", "__mp_main__")
 
 
 def name_class(cls: type) -> dict[str, str]:
+    cls = cls.__bases__[0] if is_stand_in(cls) else cls
     name = {"module": cls.__module__, "qualname": cls.__qualname__}
+    if _named(name) not in (None, cls):
+        # It has taken another class's name.
+        name["bases"] = _bases(cls)
     if cls.__module__ in _MAIN:
         # The script that one process runs, another imports under its file's name.
         name["script"] = _short_name(cls.__module__)
@@ -19,17 +23,20 @@ def name_class(cls: type) -> dict[str, str]:
 
 def find_class(name: dict[str, Any], base: type) -> Any:
     """The loaded subclass of `base` that `name_class` gave this name, or None."""
-    module, qualname = name["module"], name["qualname"]
-    found: Any = sys.modules.get(module)
-    for part in qualname.split("."):
-        found = getattr(found, "__dict__", {}).get(part)
-    if isinstance(found, type) and issubclass(found, base):
+
+    def fits(cls: type) -> bool:
+        return "bases" not in name or name["bases"] == _bases(cls)
+
+    if isinstance(found := _named(name), type) and issubclass(found, base) and fits(found):
         return found
 
     candidates = [
         cls
         for cls in _family(base)
-        if cls.__qualname__ == qualname and not is_stand_in(cls) and _same_module(cls, name)
+        if cls.__qualname__ == name["qualname"]
+        and not is_stand_in(cls)
+        and _same_module(cls, name)
+        and fits(cls)
     ]
     if len(candidates) > 1:
         # A function makes its local classes anew on each call. The caller can catch only its own.
@@ -45,6 +52,17 @@ def find_class(name: dict[str, Any], base: type) -> Any:
 
 def is_stand_in(cls: type) -> bool:
     return "_stands_in" in vars(cls)
+
+
+def _named(name: dict[str, Any]) -> Any:
+    found: Any = sys.modules.get(name["module"])
+    for part in name["qualname"].split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    return found
+
+
+def _bases(cls: type) -> str:
+    return ", ".join(each.__qualname__ for each in cls.__bases__)
 
 
 def _family(base: type) -> Iterator[type]:

@@ -149,6 +149,15 @@ def test_a_database_error_keeps_its_diagnostics(db):
     assert loaded.diag.constraint_name == "one_each"
 
 
+class Refused(Exception): ...
+
+
+def test_a_class_that_takes_its_bases_name_stays_itself():
+    both = type("Refused", (Refused, ConnectionError), {"__module__": __name__})
+    for cls in (both, Refused):
+        assert type(portable.load_error(portable.dump_error(cls("no")))) is cls
+
+
 def test_a_local_class_is_the_callers_own():
     def body(depth):
         class Local(Exception): ...
