@@ -64,6 +64,7 @@ from dbos_pg.calls.retry_after import RetryAfter
 from dbos_pg.calls.starting import StepHandle
 from dbos_pg.calls.step import run_step, run_step_async, step
 from dbos_pg.calls.waiting import recv, recv_async, sleep, sleep_async
+from dbos_pg.db.borrowing import ConnectionSource
 from dbos_pg.errors import (
     AwaitedWorkflowCancelled,
     CancelRequested,
@@ -100,6 +101,7 @@ __all__ = [
     "CancelRequested",
     "CancellationToken",
     "Client",
+    "ConnectionSource",
     "DBOSError",
     "DatabaseUnavailable",
     "ForgottenRecord",

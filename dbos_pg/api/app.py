@@ -13,7 +13,7 @@ from typing import Any, Self, Unpack
 import psycopg
 from psycopg import sql
 
-from dbos_pg.api.launches import launched, worker_of
+from dbos_pg.api.launches import launched, unlaunched_homes, worker_of
 from dbos_pg.api.listing import Listing
 from dbos_pg.api.managing import Managing
 from dbos_pg.api.messaging import Messaging
@@ -28,6 +28,7 @@ from dbos_pg.core.arguments import (
     to_seconds,
     to_strings,
 )
+from dbos_pg.db.borrowing import ConnectionSource
 from dbos_pg.db.calls import Call, is_outage
 from dbos_pg.db.connection import (
     Connection,
@@ -74,6 +75,7 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
     what would otherwise only be warned of, such as a stored field that its type lacks. With
     `reserialize`, a workflow enqueued as portable JSON moves to its own format as it starts.
     `middleware` wraps starts, runs and steps, and `context_vars` travel with each workflow.
+    A `connection_source` stands in for `database_url`, and lends its callers' connections.
     """
 
     def __init__(
@@ -97,10 +99,15 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
         reserialize: bool | None = None,
         middleware: Iterable[Middleware] = (),
         context_vars: ContextVars = (),
+        connection_source: ConnectionSource | None = None,
     ) -> None:
         require_text(name=name, database_url=database_url, version=version, executor_id=executor_id)
         require_text(direct_url=direct_url)
         checked_pool_mode(pool_mode)
+        if not isinstance(connection_source, ConnectionSource | None):
+            raise InvalidArgument("connection_source must be an instance of a ConnectionSource")
+        self._source = connection_source
+        self._refuse_url_beside_source(database_url)
         self.name = self._application = name
         self._is_strict = bool(strict)
         self.workflow = workflow_decorator(self.register)
@@ -170,6 +177,16 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
             name, workflow, cron, self.name, True, settings, version=version, declared=True
         )
         self._declare("schedule", name, call)
+
+    def migrate(self) -> bool:
+        """Install or upgrade the schema, with no launch. True if that changed anything."""
+        settings = connection_settings(self._own_url(), pool_mode=self._pool_mode)
+        with closing(open_connection(settings)) as connection:
+            return install(connection)
+
+    async def migrate_async(self) -> bool:
+        """Like `migrate`."""
+        return await asyncio.to_thread(self.migrate)
 
     def launch(
         self,
@@ -243,6 +260,18 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
             )
         self._formats.choose(definition.serialization)
         self._definitions[definition.key] = definition
+        if self._source is not None:
+            unlaunched_homes[definition] = self, self._config.version
+
+    def _own_url(self) -> str | None:
+        return self._database_url if self._source is None else self._source.url()
+
+    def _refuse_url_beside_source(self, database_url: str | None) -> None:
+        if database_url and self._source is not None:
+            raise InvalidArgument(
+                f"app {self.name!r} takes no database_url: its database is that of its "
+                f"connection_source, a {type(self._source).__name__}"
+            )
 
     def _declare(self, kind: str, name: str, call: Call) -> None:
         with self._lifecycle:
@@ -258,6 +287,7 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
         pool_mode: PoolMode | None = None,
         direct_url: str | None = None,
     ) -> None:
+        self._refuse_url_beside_source(database_url)
         config = self._config
         if queues is not None:
             config = dataclasses.replace(config, queues=_queue_names(queues))
@@ -265,7 +295,7 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
             # A launch that replaces the app's URL leaves behind what went with it.
             pool_mode, direct_url = pool_mode or self._pool_mode, direct_url or self._direct_url
         settings = named_for_worker(
-            connection_settings(database_url or self._database_url, pool_mode=pool_mode)
+            connection_settings(database_url or self._own_url(), pool_mode=pool_mode)
         )
         direct = direct_settings(direct_url)
         with self._lifecycle:
@@ -324,6 +354,10 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
         if worker.engine.is_inherited:
             raise NotLaunched(f"app {self.name!r} was launched before fork(): launch it again here")
         return worker
+
+    def _has_engine(self) -> bool:
+        self._place()
+        return (worker := self._worker) is not None and not worker.engine.is_inherited
 
     def _engine(self) -> Engine:
         self._place()

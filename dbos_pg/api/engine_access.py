@@ -3,11 +3,14 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from dbos_pg.calls.outages import patiently
 from dbos_pg.calls.recorded_calls import recorded_call
 from dbos_pg.core.operations import Effect, Operation
+from dbos_pg.core.promise import Promise
+from dbos_pg.db.borrowing import ConnectionSource, OnCallersThread, use_borrowed
 from dbos_pg.db.calls import Call
 from dbos_pg.db.connection import Connection
 from dbos_pg.db.engine import Engine
@@ -18,12 +21,16 @@ from dbos_pg.run.context import Place
 from dbos_pg.run.middleware import Hooks
 from dbos_pg.run.run import Run
 
+# Between the looks of a wait on a borrowed connection, which hears no notifications.
+FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS = 0.01, 0.2
+
 
 class EngineAccess(ABC):
     _formats: Formats
     _hooks: Hooks
     _application: str | None
     _is_strict: bool
+    _source: ConnectionSource | None = None
 
     @abstractmethod
     def _engine(self) -> Engine:
@@ -42,10 +49,38 @@ class EngineAccess(ABC):
         yield from ()
         return self._engine()
 
-    def _call(self, call: Call, **cursor: Any) -> Operation[list[Any]]:
+    def _has_engine(self) -> bool:
+        return True
+
+    def _in_transaction(self) -> Operation[bool]:
+        """Whether the caller has a transaction open on the connection source."""
+        if self._source is None or isinstance(self._place(), Run):
+            return False
+        return bool((yield OnCallersThread(self._source, self._source.in_transaction)))
+
+    def _borrows(self) -> Operation[bool]:
+        if self._source is None:
+            return False
+        return not self._has_engine() or (yield from self._in_transaction())
+
+    def _refuse_wait_in_transaction(self, what: str) -> Operation[None]:
+        if (yield from self._in_transaction()):
+            raise InvalidArgument(
+                f"{what} would wait inside an open transaction, whose starts and messages no "
+                "worker can see until it commits: wait after the commit"
+            )
+
+    def _use(
+        self, action: Callable[[Connection], Any], *, may_repeat: bool = True
+    ) -> Operation[Any]:
+        if self._source is not None and (yield from self._borrows()):
+            work = partial(use_borrowed, self._source, action)
+            return (yield OnCallersThread(self._source, work))
         engine = yield from self._connect()
-        rows: list[Any] = yield from self._patiently(engine.database.call(call, **cursor))
-        return rows
+        return (yield from self._patiently(engine.database.use(action, may_repeat=may_repeat)))
+
+    def _call(self, call: Call, **cursor: Any) -> Operation[list[Any]]:
+        return self._use(lambda each: each.rows(call.statement, call.parameters, **cursor))
 
     def _operate(
         self, name: str, action: Callable[[Connection], Any], type: Any, *, may_repeat: bool = True
@@ -53,12 +88,7 @@ class EngineAccess(ABC):
         """Do something on a connection. In a workflow it is the step `DBOS.<name>`, of `type`."""
         if isinstance(run := self._place(), Run):
             return recorded_call(run, f"DBOS.{name}", action, Hint.of(type))
-
-        def plainly() -> Operation[Any]:
-            engine = yield from self._connect()
-            return (yield from self._patiently(engine.database.use(action, may_repeat=may_repeat)))
-
-        return plainly()
+        return self._use(action, may_repeat=may_repeat)
 
     def _forward(self, name: str, call: Call, type: Any = None) -> Operation[Any]:
         """`_operate`, for a SQL function that changes something and gives one value, or none."""
@@ -93,6 +123,8 @@ class EngineAccess(ABC):
     ) -> Operation[Any]:
         """Look whenever a condition may hold. Gives the rows, or None if time is up first."""
         give_up_at = None if seconds is None else time.monotonic() + seconds
+        if (yield from self._borrows()):
+            return (yield from self._poll_for(look, give_up_at, is_enough))
         while True:
             engine = yield from self._connect()
             with engine.watcher.watch(*conditions) as watch:
@@ -112,6 +144,21 @@ class EngineAccess(ABC):
                     here.check()
                     remaining = min(remaining or 1, 1)
                 yield watch.within(remaining)
+
+    def _poll_for(
+        self, look: Call, give_up_at: float | None, is_enough: Callable[[list[Any]], object]
+    ) -> Operation[Any]:
+        pause = FIRST_POLL_SECONDS
+        may_wait = give_up_at is None or give_up_at > time.monotonic()
+        while not is_enough(rows := (yield from self._call(look))):
+            if may_wait:
+                yield from self._refuse_wait_in_transaction("this call")
+            remaining = pause if give_up_at is None else give_up_at - time.monotonic()
+            if remaining <= 0:
+                return None
+            yield Promise[None]().within(min(pause, remaining))
+            pause = min(pause * 1.5, LONGEST_POLL_SECONDS)
+        return rows
 
     def _check_connection(self, connection: Any) -> None:
         if connection is not None and isinstance(self._place(), Run):

@@ -135,6 +135,7 @@ class Messaging(EngineAccess):
     def _ask_plainly(
         self, workflow_id: str, request: Item, seconds: float | None, hint: Hint
     ) -> Operation[Any]:
+        yield from self._refuse_wait_in_transaction("ask")
         [(sent,)] = yield from self._call(
             Call("submit_request", workflow_id=workflow_id, **request)
         )
@@ -163,9 +164,13 @@ class Messaging(EngineAccess):
             sending = Act(here, name, "send", messages=encoded).perform(size=size, may_wait=True)
         elif isinstance(here, StepAttempt):
             sending = perform_in_step(here, "send", size=size, may_wait=True, messages=encoded)
+            sending = self._in_transaction_or(_submission(encoded), sending)
         else:
             sending = self._call(_submission(encoded))
         return mapped(sending, lambda answer: None)
+
+    def _in_transaction_or(self, call: Call, otherwise: Operation[Any]) -> Operation[Any]:
+        return (yield from self._call(call) if (yield from self._in_transaction()) else otherwise)
 
 
 def _encode(given: Message | tuple[Any, ...], format: Format) -> Item:

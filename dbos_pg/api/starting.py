@@ -41,13 +41,18 @@ def start_workflows(
         # Bringing the ids makes the call safe to repeat.
         request["ids"] = [new_id() for _ in request["inputs"]]
 
-    def send() -> Operation[list[str]]:
+    def send(is_in_transaction: bool) -> Operation[list[str]]:
         if start.connection is not None:
             access._check_connection(start.connection)
             if is_awaited:
                 raise InvalidArgument(f"{name} cannot run before `connection` commits: use start()")
         elif isinstance(here, Run):
             return children
+        elif is_in_transaction:
+            if is_awaited:
+                raise InvalidArgument(
+                    f"{name} cannot run before the open transaction commits: use start()"
+                )
         elif here is not None:
             raise InsideStep(
                 f"{name} cannot be started in {here}: start it from the workflow's body"
@@ -61,7 +66,7 @@ def start_workflows(
             # Inside the hooks, so that they can add to it.
             if context := access._formats.context_vars.capture():
                 request["context"] = context
-            start.workflow_ids = ids = yield from send()
+            start.workflow_ids = ids = yield from send((yield from access._in_transaction()))
         return ids
 
     return in_hooks()

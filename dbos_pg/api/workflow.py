@@ -8,7 +8,7 @@ from typing import Any, Generic, ParamSpec, Protocol, Self, TypedDict, TypeVar, 
 
 from dbos_pg.api.engine_access import EngineAccess
 from dbos_pg.api.handle import WorkflowHandle
-from dbos_pg.api.launches import launched, worker_of
+from dbos_pg.api.launches import launched, unlaunched_homes, worker_of
 from dbos_pg.api.options import StartOptions, debounce_keys, to_request
 from dbos_pg.api.starting import start_workflows
 from dbos_pg.calls.children import Awaiting
@@ -123,17 +123,21 @@ class Workflow(Generic[P, R, C]):
     ) -> Operation[list[WorkflowHandle[R]]]:
         worker, app = self._home()
         definition = self._definition
-        format = worker.formats.choose(definition.serialization)
+        format = (worker.formats if worker else app._formats).choose(definition.serialization)
         name, class_name, config_name = definition.key
         is_direct = self._options.get("queue") is None and not self._debouncing
+        if worker is None:
+            is_direct, version = False, unlaunched_homes[definition][1]
+        else:
+            # A queued row with no version goes to whichever is the latest by then.
+            version = worker.lease.version if is_direct else worker.config.version
         request = to_request(
             self._options,
             workflow_name=name,
             class_name=class_name,
             config_name=config_name,
-            application=worker.config.application,
-            # A queued row with no version goes to whichever is the latest by then.
-            version=worker.lease.version if is_direct else worker.config.version,
+            application=app._application,
+            version=version,
             serialization=format.tag,
         )
         request |= {"direct": is_direct, **self._debouncing}
@@ -141,10 +145,9 @@ class Workflow(Generic[P, R, C]):
             request["many"] = True
         request["inputs"] = [format.dump_input(*call, definition.arguments) for call in calls]
         connection = self._options.get("connection")
-        started = start_workflows(
-            app, request, connection, (worker, definition), is_awaited=is_awaited
-        )
-        loop = worker.callers_loop if definition.is_async else None
+        local = None if worker is None else (worker, definition)
+        started = start_workflows(app, request, connection, local, is_awaited=is_awaited)
+        loop = worker.callers_loop if worker and definition.is_async else None
         return mapped(
             started,
             lambda ids: [WorkflowHandle(app, each, definition.returns, loop) for each in ids],
@@ -165,7 +168,7 @@ class Workflow(Generic[P, R, C]):
 
         return start_and_wait()
 
-    def _home(self) -> tuple[Worker, EngineAccess]:
+    def _home(self) -> tuple[Worker | None, EngineAccess]:
         """The launched app that runs this workflow: the current workflow's, or else the newest."""
         definition = self._definition
         homes = {
@@ -178,6 +181,8 @@ class Workflow(Generic[P, R, C]):
             if (worker := worker_of(here.run)) not in homes:
                 raise WrongInstance(f"{definition.name} is not registered with the app of {here}")
             return worker, homes[worker]
+        if not homes and definition in unlaunched_homes:
+            return None, unlaunched_homes[definition][0]
         if not homes:
             raise NotLaunched(
                 f"{definition.name} is not registered with an app that is launched in this process"

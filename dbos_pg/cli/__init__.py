@@ -1,6 +1,8 @@
 """The `dbos-pg` command."""
 
+import os
 import sys
+from collections.abc import Sequence
 from importlib import metadata
 from typing import Annotated
 
@@ -9,12 +11,14 @@ import typer
 from dbos_pg.cli.check import check
 from dbos_pg.cli.dev import dev
 from dbos_pg.cli.groups import queue, schedule, workflow
+from dbos_pg.cli.loading import load_app
 from dbos_pg.cli.options import DiscreetCommand, refuse_misplaced_url
 from dbos_pg.cli.output import reporting_errors
 from dbos_pg.cli.schema import migrate, schema
 from dbos_pg.cli.status import status
 from dbos_pg.cli.ui import ui
 from dbos_pg.cli.worker import worker
+from dbos_pg.errors import DBOSError
 
 cli = typer.Typer(
     help="Durable workflows for Python, with Postgres as the engine.",
@@ -52,6 +56,34 @@ def _common_options(
     ] = False,
 ) -> None:
     pass
+
+
+def run_for_app(target: str, arguments: Sequence[str], *, program: str) -> None:
+    """Run a command on the app MODULE:APP and its database, as part of another `program`.
+
+    A failure is reported, and raises SystemExit.
+    """
+    words, before = list(arguments), os.environ.get("DBOS_DATABASE_URL")
+    try:
+        with reporting_errors():
+            refuse_misplaced_url([program, *words])
+            if words[:1] in (["worker"], ["check"]):
+                words.insert(1, target)
+            elif url := load_app(target)._own_url():
+                # As an option's default, the help would show its password.
+                os.environ["DBOS_DATABASE_URL"] = url
+            try:
+                cli(words, prog_name=program)
+            except DBOSError as error:
+                error.args = (str(error).replace("`dbos-pg migrate", f"`{program} migrate"),)
+                raise
+    except SystemExit as ending:
+        if ending.code:
+            raise
+    finally:
+        os.environ.pop("DBOS_DATABASE_URL", None)
+        if before is not None:
+            os.environ["DBOS_DATABASE_URL"] = before
 
 
 def main() -> None:

@@ -39,7 +39,7 @@ def check(
     # What the app prints must not be taken for the report.
     with redirect_stdout(sys.stderr):
         app = load_app(target)
-        with session(database_url or app._database_url) as database:
+        with session(database_url or app._own_url()) as database:
             survey = Survey(app, database.connection)
             ids = survey.workflow_ids(
                 with_parked=parked, with_other_versions=not skip_other_versions

@@ -55,6 +55,10 @@ class Clock:
         for run in loaded:
             run.skip_time(milliseconds / 1000)
 
+    def reset(self) -> None:
+        """Go back to the real time, for a database that the next test will use."""
+        set_offset(self._connection, 0)
+
     def _read(self) -> tuple[int, int]:
         [(now_ms, offset_ms)] = self._connection.execute(
             "select dbos._now_ms(), dbos._clock_offset_ms()"

@@ -42,6 +42,7 @@ CLASSES = {
     dbos.Request: "From `recv_request`. See [Ask and reply](long-lived.md#ask-and-reply).",
     dbos.CancellationToken: "See [Cancellation](workflows.md#step-timeouts-and-cancellation).",
     dbos.Middleware: "See [Middleware](middleware.md).",
+    dbos.ConnectionSource: "See [Another framework](django.md#another-framework).",
     dbos.Serializer: "For your own format. See [Other formats](payloads.md#other-formats).",
 }
 CONSTRUCTED_BY_USERS = (dbos.DBOS, dbos.Client)
