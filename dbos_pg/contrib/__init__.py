@@ -1,0 +1,1 @@
+"""Integrations. They use public names alone, and nothing else imports them."""
