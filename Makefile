@@ -59,6 +59,15 @@ lowest: postgres
 		--constraints $(LOWEST)/pins.txt --group lowest
 	$(LOWEST)/bin/pytest --numprocesses $(TEST_WORKERS) --dist worksteal $(LOWEST_TESTS) $(ARGS)
 
+# Django 6 needs Python 3.12 and Postgres 15, so it has an environment of its own.
+DJANGO6 := .venv/django6
+.PHONY: django6
+django6: postgres
+	@.ci/ensure-newer-python $(UV) $(DJANGO6)
+	$(UV) pip install --quiet --python $(DJANGO6) --compile-bytecode --editable '.[django]' \
+		'django>=6' --group django6
+	$(DJANGO6)/bin/pytest --numprocesses $(TEST_WORKERS) --dist worksteal tests/contrib/django $(ARGS)
+
 # Debian keeps pgbouncer and ip in /usr/sbin, which is only on root's PATH.
 deployments: export PATH := $(PATH):/usr/sbin
 deployments: postgres

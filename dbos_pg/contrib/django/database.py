@@ -23,8 +23,9 @@ T = TypeVar("T")
 class DjangoDatabase(dbos.ConnectionSource):
     def url(self) -> str:
         with closing(connections.create_connection(_own_connection().alias)) as connection:
+            _refuse_real_database(connection)
             if is_under_test():
-                # Test runners refuse this in a test that has no test database.
+                # Test runners refuse this in a test that may make no queries.
                 connection.ensure_connection()
             given = connection.get_connection_params()
         known = {each.keyword.decode() for each in psycopg.pq.Conninfo.get_defaults()}
@@ -45,8 +46,9 @@ class DjangoDatabase(dbos.ConnectionSource):
     def lend(self) -> Iterator[psycopg.Connection[Any]]:
         connection = _own_connection()
         connection.validate_no_broken_transaction()
-        connection.close_if_health_check_failed()
-        connection.ensure_connection()
+        _refuse_real_database(connection)
+        # This connects, checks its health, and is refused in a test that may make no queries.
+        connection.cursor().close()
         try:
             # This is also how Django learns that a connection has died.
             with connection.wrap_database_errors:
@@ -87,6 +89,16 @@ def is_under_test() -> bool:
     """True between Django's `setup_test_environment` and its teardown."""
     utils = sys.modules.get("django.test.utils")
     return utils is not None and hasattr(utils._TestState, "saved_data")
+
+
+def _refuse_real_database(connection: Any) -> None:
+    """A runner makes no test database if no test asks for one, and leaves the settings alone."""
+    name, test = connection.settings_dict["NAME"] or "", connection.settings_dict["TEST"]
+    if is_under_test() and not name.startswith(test["NAME"] or "test_"):
+        raise dbos.InvalidArgument(
+            f"a test may not use workflows in {name!r}, which is not a test database: use Django's "
+            f"TestCase or @pytest.mark.django_db, with {connection.alias!r} among its databases"
+        )
 
 
 def _own_connection() -> Any:

@@ -6,6 +6,7 @@ first connects, and leaves nothing open on its thread when it ends.
 
 import asyncio
 import functools
+import os
 import threading
 import time
 from collections import defaultdict
@@ -29,6 +30,9 @@ _in_workflow = ContextVar("dbos_pg django workflow", default=False)
 _current_turn: ContextVar["_Turn | None"] = ContextVar("dbos_pg django turn", default=None)
 # By alias, the persistent connections that no step has now, each with the time that it expires.
 _idle: defaultdict[str, list[tuple[Any, float | None]]] = defaultdict(list)
+os.register_at_fork(after_in_child=_idle.clear)
+# Those that steps opened on threads which outlive them, as `asyncio.to_thread`'s do.
+_strays: set[Any] = set()
 
 
 class StepConnections(dbos.Middleware):
@@ -78,6 +82,13 @@ class _Turn:
         self.has_begun = self.is_over = False
         self._lock = threading.Lock()
         self._has_place = False
+        self.opened: list[Any] = []
+        # Another step may be using one, so it can only be told to check before its next query.
+        for stray in list(_strays):
+            if stray.connection is None:
+                _strays.discard(stray)
+            elif not stray.in_atomic_block:
+                stray.health_check_enabled, stray.health_check_done = True, False
 
     def begin(self) -> None:
         self.has_begun = True
@@ -93,6 +104,9 @@ class _Turn:
         try:
             for connection in connections.all(initialized_only=True):
                 _put_away(connection)
+                # What it has noted of its session would be wrong for the next one.
+                del connections[connection.alias]
+            _strays.update(each for each in self.opened if each.connection is not None)
         finally:
             self.is_over = True
             with self._lock:
@@ -119,6 +133,7 @@ def watch_connects() -> None:
             connect(connection)
         else:
             own.begin()
+            own.opened.append(connection)
             _connect_alive(connection, connect)
 
     vars(watched)["is_watched"] = True
@@ -196,6 +211,4 @@ def _is_reusable(connection: Any) -> bool:
 def _close(connection: Any) -> None:
     with suppress(Error):
         connection.close()
-    # Django keeps one that was closed inside `atomic`, and would never open another.
-    if connection.in_atomic_block:
-        del connections[connection.alias]
+    connection.connection = None

@@ -8,6 +8,7 @@ from typing import Any
 from asgiref.sync import sync_to_async
 from django.conf import settings
 from django.core import checks
+from django.db import Error as DatabaseError
 from django.db import transaction
 from django.tasks import Task, TaskContext, TaskResult, TaskResultStatus, task_backends
 from django.tasks.backends.base import BaseTaskBackend
@@ -23,11 +24,10 @@ from dbos_pg.contrib.django import app
 from dbos_pg.contrib.django.settings import setting
 
 _WORKFLOW_NAME = "django_task"
-_STATUSES = {
+_UNFINISHED = {
     "ENQUEUED": TaskResultStatus.READY,
     "DELAYED": TaskResultStatus.READY,
     "PENDING": TaskResultStatus.RUNNING,
-    "SUCCESS": TaskResultStatus.SUCCESSFUL,
 }
 
 
@@ -78,8 +78,8 @@ class DBOSBackend(BaseTaskBackend):  # type: ignore[misc]
             raise InvalidTask(f"{task.module_path} names another task")
         call = {
             "task": task.module_path,
-            "args": _as_json(args),
-            "kwargs": _as_json(kwargs),
+            # As text, since a listing gives jsonb, which reorders keys.
+            "arguments": json.dumps(normalize_json([args, kwargs])),
             "backend": self.alias,
             "queue_name": task.queue_name,
             "priority": int(task.priority),
@@ -163,8 +163,7 @@ def _result_of(row: dbos.WorkflowStatus) -> TaskResult:
         run_after=call["run_after"] and datetime.fromisoformat(call["run_after"]),
         backend=call["backend"],
     )
-    status = _STATUSES.get(row.status, TaskResultStatus.FAILED)
-    has_failed = status == TaskResultStatus.FAILED
+    status, value, errors = _outcome_of(row)
     result = _result(
         task,
         call,
@@ -173,30 +172,37 @@ def _result_of(row: dbos.WorkflowStatus) -> TaskResult:
         enqueued_at=_in_djangos_time(row.created_at),
         started_at=_in_djangos_time(row.started_at),
         last_attempted_at=_in_djangos_time(row.started_at),
-        finished_at=_in_djangos_time(row.completed_at or (row.updated_at if has_failed else None)),
-        errors=[_stored_error(row.workflow_id)] if has_failed else [],
+        finished_at=_in_djangos_time(row.completed_at or (row.updated_at if errors else None)),
+        errors=errors,
         worker_ids=[row.executor_id or ""] * row.attempts,
     )
-    object.__setattr__(result, "_return_value", row.output)
+    object.__setattr__(result, "_return_value", value)
     return result
 
 
 def _result(task: Task, call: dict[str, Any], result_id: str, **known: Any) -> TaskResult:
     times = dict.fromkeys(("started_at", "last_attempted_at", "finished_at"))
     fields = {"status": TaskResultStatus.READY, "errors": [], "worker_ids": [], **times, **known}
-    args, kwargs, backend = call["args"], call["kwargs"], call["backend"]
+    (args, kwargs), backend = json.loads(call["arguments"]), call["backend"]
     return TaskResult(task=task, id=result_id, args=args, kwargs=kwargs, backend=backend, **fields)
 
 
-def _stored_error(result_id: str) -> TaskError:
+def _outcome_of(row: dbos.WorkflowStatus) -> tuple[Any, Any, list[TaskError]]:
+    if row.status in _UNFINISHED:
+        return _UNFINISHED[row.status], None, []
     try:
-        app.retrieve_workflow(result_id).result(timeout=0)
-    except TaskFailed as failure:
-        return _error_of(failure)
-    except (dbos.DBOSError, TimeoutError) as error:
-        # It was cancelled or parked, and may just have been resumed.
-        return _error_of(_failure(error))
-    return _error_of(_failure(dbos.DBOSError("the task has since been run again")))
+        value = app.retrieve_workflow(row.workflow_id).result(timeout=0)
+    except TimeoutError:
+        # It has just been resumed or retried.
+        return TaskResultStatus.READY, None, []
+    except dbos.WorkflowNotFound:
+        raise TaskResultDoesNotExist(row.workflow_id) from None
+    except (dbos.DatabaseUnavailable, DatabaseError):
+        raise
+    except Exception as error:
+        failure = error if isinstance(error, TaskFailed) else _failure(error)
+        return TaskResultStatus.FAILED, None, [_error_of(failure)]
+    return TaskResultStatus.SUCCESSFUL, value, []
 
 
 def _failure(error: BaseException) -> TaskFailed:

@@ -10,6 +10,7 @@ MODES = {
     "persistent": {"CONN_MAX_AGE": None},
     "pool": {"OPTIONS": {"pool": {"min_size": 2, "max_size": 20, "timeout": 30}}},
 }
+MODES["checked pool"] = MODES["pool"] | {"CONN_HEALTH_CHECKS": True}
 KINDS = ["note", "note_async"]
 DJANGOS = "from pg_stat_activity where application_name = 'shop'"
 BLOCKED = f"select count(*) {DJANGOS} and wait_event = 'advisory'"
@@ -48,6 +49,14 @@ def test_a_crowd_of_steps_then_a_failover(new_project, private_server, connect, 
             for _ in range(20):
                 client.enqueue(name, "cups").result(30)
     assert count(db, "select count(*) from shop_note") == 120 * len(KINDS)
+
+
+def test_a_connection_left_on_the_loops_threads_survives_a_failover(project, database_url, db):
+    serve(project, "closing")
+    with dbos.Client(database_url, "django") as client:
+        for _ in range(3):
+            client.enqueue("note_in_thread", "tea").result(30)
+            assert count(db, f"select count(pg_terminate_backend(pid, 10000)) {DJANGOS}") >= 1
 
 
 def test_a_connection_is_kept_no_longer_than_its_age(project, database_url):

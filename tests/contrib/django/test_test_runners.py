@@ -26,6 +26,10 @@ def test_djangos_runner(new_project, real_database, options):
     assert re.search(r"^Ran \d\d tests.*\n\nOK$", output, re.M)
 
 
+def test_a_run_with_no_test_database_is_kept_from_the_real_one(new_project, real_database):
+    assert "\nOK" in new_project.run("test", "shop.plain_cases")
+
+
 def test_pytest_django(new_project, real_database):
     new_project.database["OPTIONS"]["pool"] = True
     pytest_run = new_project.python("-m", "pytest", "shop/pytest_cases.py")

@@ -86,7 +86,8 @@ class Running(TransactionTestCase):
     def test_values_come_back_whole(self):
         with worker():
             for value in (None, "a\0b", 2**70, 1.0, {"b": 1, "a": [None]}, "null", "é" * 100_000):
-                assert repr(finished(tasks.same.enqueue(value)).return_value) == repr(value)
+                result = tasks.same.get_result(finished(tasks.same.enqueue(value)).id)
+                assert repr((*result.args, result.return_value)) == repr((value, value))
 
     def test_errors(self):
         kinds = {"lookup": LookupError, "exit": SystemExit, "unserializable": TypeError}
@@ -101,7 +102,7 @@ class Running(TransactionTestCase):
     def test_only_a_task_is_called(self):
         result = tasks.add.enqueue(1)
         [row] = app.list_workflows(with_payloads=True)
-        call = {**row.input["positionalArgs"][0], "task": "shop.tasks.unnamed", "args": []}
+        call = {**row.input["positionalArgs"][0], "task": "shop.tasks.unnamed", "arguments": "[[], {}]"}
         with worker(), self.assertRaisesRegex(Exception, "is not a task"):
             app.enqueue(row.name, call, queue=result.task.queue_name).result(30)
 

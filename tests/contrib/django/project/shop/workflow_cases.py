@@ -26,13 +26,13 @@ def inputs():
 
 class WithNoDatabase(SimpleTestCase):
     def test_nothing_reaches_a_database(self):
-        start_async = async_to_sync(lambda_async(note.start_async, "x"))
+        start_async = async_to_sync(awaiting(note.start_async, "x"))
         for call in (lambda: note.start("x"), start_async, app.launch, app.migrate):
             with self.assertRaisesRegex(AssertionError, "not allowed"):
                 call()
 
 
-def lambda_async(function, *args):
+def awaiting(function, *args):
     async def call():
         return await function(*args)
 
@@ -58,7 +58,7 @@ class InOneTransaction(TestCase):
         for wait in (
             handle.result,
             lambda: handle.result(30),
-            async_to_sync(lambda_async(handle.result_async)),
+            async_to_sync(awaiting(handle.result_async)),
             lambda: note("tea"),
             lambda: app.ask(id, "hello"),
             lambda: app.get_event(id, "stage"),
@@ -97,7 +97,7 @@ class WithCommits(TransactionTestCase):
         with suppress(LookupError), transaction.atomic():
             note.start("rolled back")
             app.send(waiting.workflow_id, "rolled back")
-            async_to_sync(lambda_async(note.start_async, "rolled back"))()
+            async_to_sync(awaiting(note.start_async, "rolled back"))()
             waiting.cancel()
             raise LookupError
         with transaction.atomic():

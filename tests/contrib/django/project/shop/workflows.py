@@ -1,3 +1,5 @@
+import asyncio
+
 from asgiref.sync import sync_to_async
 from django.db import connection, transaction
 
@@ -34,6 +36,11 @@ def note(text: str) -> int:
 @app.workflow
 async def note_async(text: str) -> int:
     return await write_async(text)
+
+
+@app.workflow
+async def note_in_thread(text: str) -> int:
+    return await dbos.run_step_async("write", lambda: asyncio.to_thread(_write, text))
 
 
 @dbos.step(timeout=0.2)
