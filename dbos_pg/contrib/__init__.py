@@ -1,1 +1,1 @@
-"""Integrations. They use public names alone, and nothing else imports them."""
+"""Integrations with other libraries. They use only the public names of dbos_pg."""

@@ -2,10 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
+from dbos_pg.contrib.django.transactions import transaction
+
 if TYPE_CHECKING:
     from dbos_pg.contrib.django.application import app
 
-__all__ = ["app"]
+__all__ = ["app", "transaction"]
 
 
 def __getattr__(name: str) -> Any:

@@ -18,6 +18,9 @@ from typing import Any
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.db import Error, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
+from psycopg import IsolationLevel
+from psycopg.pq import TransactionStatus
+from psycopg_pool import PoolTimeout
 
 import dbos_pg as dbos
 from dbos_pg.contrib.django.database import is_under_test
@@ -48,7 +51,8 @@ class StepConnections(dbos.Middleware):
 @contextmanager
 def turn() -> Iterator[None]:
     """The connections that this thread opens in the block count to the limit, and end with it."""
-    if (outer := _current_turn.get()) is not None and not outer.is_over:
+    outer = _current_turn.get()
+    if not _in_workflow.get() or (outer is not None and not outer.is_over):
         yield
         return
     token = _current_turn.set(own := _Turn())
@@ -163,21 +167,33 @@ def _connect_alive(connection: Any, connect: Callable[[Any], None]) -> None:
         driver, close_at = kept
         connection.connection = driver
         if (close_at is None or time.monotonic() < close_at) and connection.is_usable():
-            vars(connection)["get_new_connection"] = lambda params, driver=driver: driver
-            try:
-                connect(connection)
-            finally:
-                del vars(connection)["get_new_connection"]
+            _connect_with(driver, connection, connect)
             connection.close_at = close_at
             return
         _close(connection)
-    connect(connection)
-    if (pool := getattr(connection, "pool", None)) and connection.vendor == "postgresql":
-        for _ in range(pool.max_size):
+    if connection.vendor == "postgresql" and (pool := connection.pool) is not None:
+        pool.open()
+        with suppress(PoolTimeout):
+            # With CONN_HEALTH_CHECKS it pauses ever longer after each dead one, until its timeout.
+            connection.connection = driver = pool.getconn(timeout=1)
             if connection.is_usable():
+                _connect_with(driver, connection, connect)
                 return
             _close(connection)
-            connect(connection)
+        pool.check()
+    connect(connection)
+
+
+def _connect_with(driver: Any, connection: Any, connect: Callable[[Any], None]) -> None:
+    """Django sets it up as it does one from its pool."""
+    if (level := connection.settings_dict["OPTIONS"].get("isolation_level")) is not None:
+        driver.isolation_level = level
+    connection.isolation_level = IsolationLevel(level or IsolationLevel.READ_COMMITTED)
+    vars(connection)["get_new_connection"] = lambda params: driver
+    try:
+        connect(connection)
+    finally:
+        del vars(connection)["get_new_connection"]
 
 
 def _take_idle(alias: str) -> tuple[Any, float | None] | None:
@@ -204,7 +220,7 @@ def _is_reusable(connection: Any) -> bool:
         connection.connection is not None
         and connection.vendor == "postgresql"
         and connection.autocommit
-        and connection.connection.info.transaction_status == 0
+        and connection.connection.info.transaction_status == TransactionStatus.IDLE
     )
 
 

@@ -11,7 +11,7 @@ MODES = {
     "pool": {"OPTIONS": {"pool": {"min_size": 2, "max_size": 20, "timeout": 30}}},
 }
 MODES["checked pool"] = MODES["pool"] | {"CONN_HEALTH_CHECKS": True}
-KINDS = ["note", "note_async"]
+KINDS = ["note", "note_async", "note_once", "note_once_async"]
 DJANGOS = "from pg_stat_activity where application_name = 'shop'"
 BLOCKED = f"select count(*) {DJANGOS} and wait_event = 'advisory'"
 

@@ -139,6 +139,14 @@ class WithCommits(TransactionTestCase):
             assert waiting.result(30) == "committed"
         assert app.list_workflows(name="note") == []
 
+    def test_a_transaction_step_sends_and_starts_with_its_commit(self):
+        with worker() as clock:
+            waiting = echo.start()
+            workflows.relay_once(waiting.workflow_id)
+            clock.advance(1)
+            assert waiting.result(30) is False
+        assert texts() == ["after the commit", "fails: False"]
+
     def test_the_body_may_not_query(self):
         with worker():
             for workflow in (workflows.reads_in_body, workflows.reads_in_async_body):

@@ -1,10 +1,12 @@
 import asyncio
+from contextlib import suppress
 
 from asgiref.sync import sync_to_async
 from django.db import connection, transaction
 
 import dbos_pg as dbos
 from dbos_pg.contrib.django import app
+from dbos_pg.contrib.django import transaction as transaction_step
 from shop.models import Note
 
 app.queue("serial", concurrency=1)
@@ -36,6 +38,35 @@ def note(text: str) -> int:
 @app.workflow
 async def note_async(text: str) -> int:
     return await write_async(text)
+
+
+write_once = transaction_step(name="write_once")(_write)
+
+
+@app.workflow
+def note_once(text: str) -> int:
+    return write_once(text)
+
+
+@app.workflow
+async def note_once_async(text: str) -> int:
+    return await write_once.start(text).result_async()
+
+
+@transaction_step
+def pass_on(destination: str, fails: bool):
+    transaction.on_commit(lambda: Note.objects.create(text="after the commit"))
+    dbos.send(destination, fails)
+    note.start(f"fails: {fails}")
+    if fails:
+        raise LookupError
+
+
+@app.workflow
+def relay_once(destination: str):
+    with suppress(LookupError):
+        pass_on(destination, True)
+    pass_on(destination, False)
 
 
 @app.workflow
