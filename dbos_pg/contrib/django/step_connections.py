@@ -68,7 +68,7 @@ async def _async_turn() -> AsyncIterator[None]:
     token = _current_turn.set(own := _Turn())
     is_cut_short = True
     # As for an ASGI request, the ORM gets a thread that no other step's queries can hold up.
-    async with ThreadSensitiveContext():  # type: ignore[no-untyped-call]
+    async with ThreadSensitiveContext():
         try:
             yield
             is_cut_short = False

@@ -14,7 +14,9 @@ def real_database(connect, empty_database_url):
     yield empty_database_url
     db = connect(empty_database_url)
     assert db.execute("select to_regnamespace('dbos')").fetchone() == (None,)
-    left = "select datname from pg_database where datname like 'test\\_' || current_database() || '%'"
+    left = (
+        "select datname from pg_database where datname like 'test\\_' || current_database() || '%'"
+    )
     assert db.execute(left).fetchall() == []
 
 

@@ -11,5 +11,3 @@ class UnknownToDjango(unittest.TestCase):
         for call in (lambda: note.start("x"), app.launch, app.migrate, worker().__enter__):
             with self.assertRaisesRegex(dbos.InvalidArgument, "not a test database"):
                 call()
-
-

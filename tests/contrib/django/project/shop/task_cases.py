@@ -102,7 +102,11 @@ class Running(TransactionTestCase):
     def test_only_a_task_is_called(self):
         result = tasks.add.enqueue(1)
         [row] = app.list_workflows(with_payloads=True)
-        call = {**row.input["positionalArgs"][0], "task": "shop.tasks.unnamed", "arguments": "[[], {}]"}
+        call = {
+            **row.input["positionalArgs"][0],
+            "task": "shop.tasks.unnamed",
+            "arguments": "[[], {}]",
+        }
         with worker(), self.assertRaisesRegex(Exception, "is not a task"):
             app.enqueue(row.name, call, queue=result.task.queue_name).result(30)
 
