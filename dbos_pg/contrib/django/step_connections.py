@@ -74,11 +74,10 @@ async def _async_turn() -> AsyncIterator[None]:
             is_cut_short = False
         finally:
             _current_turn.reset(token)
+            own.is_over = not is_cut_short
             # A query that was cancelled may still be on its way to connect.
             if is_cut_short or own.has_begun:
                 await asyncio.shield(sync_to_async(own.end)())
-            else:
-                own.is_over = True
 
 
 class _Turn:

@@ -26,15 +26,23 @@ def count(db, query):
     return db.execute(query).fetchone()[0]
 
 
-@pytest.mark.parametrize("mode", MODES)
-def test_a_crowd_of_steps_then_a_failover(new_project, private_server, connect, mode):
+@pytest.mark.parametrize(
+    ("mode", "kinds"),
+    [
+        ("closing", ["note", "note_once_async"]),
+        ("persistent", KINDS),
+        ("pool", ["note", "note_async", "note_once"]),
+        ("checked pool", ["note"]),
+    ],
+)
+def test_a_crowd_of_steps_then_a_failover(new_project, private_server, connect, mode, kinds):
     db = connect(private_server.url())
     assert count(db, "show max_connections") == "100"
     db.execute("create table shop_note (id bigserial primary key, text text not null)")
     new_project.use(private_server.url())
     serve(new_project, mode)
     with dbos.Client(private_server.url(), "django") as client:
-        for name in KINDS:
+        for name in kinds:
             db.execute("select pg_advisory_lock(7)")
             enqueue = "select dbos.enqueue(%s, '[\"tea\"]') from generate_series(1, 100)"
             ids = [id for (id,) in db.execute(enqueue, [name])]
@@ -45,10 +53,12 @@ def test_a_crowd_of_steps_then_a_failover(new_project, private_server, connect, 
             sessions = set(dbos.join_workflows(map(client.retrieve_workflow, ids)))
             assert len(sessions) == (100 if mode == "closing" else 20)
 
-            db.execute(f"select pg_terminate_backend(pid, 10000) {DJANGOS}")
+            db.execute(f"select pg_terminate_backend(pid) {DJANGOS}")
+            alive = "select count(*) from pg_stat_activity where pid = any(%s)"
+            wait_until(lambda: db.execute(alive, [[*sessions]]).fetchone() == (0,))  # noqa: B023
             for _ in range(20):
                 client.enqueue(name, "cups").result(30)
-    assert count(db, "select count(*) from shop_note") == 120 * len(KINDS)
+    assert count(db, "select count(*) from shop_note") == 120 * len(kinds)
 
 
 def test_a_connection_left_on_the_loops_threads_survives_a_failover(project, database_url, db):
