@@ -12,7 +12,11 @@ MODES = {
 }
 MODES["checked pool"] = MODES["pool"] | {"CONN_HEALTH_CHECKS": True}
 KINDS = ["note", "note_async", "note_once", "note_once_async"]
-DJANGOS = "from pg_stat_activity where application_name = 'shop'"
+# A session has the worker's name during a transaction step.
+DJANGOS = """
+    from pg_stat_activity
+    where datname = current_database() and (application_name = 'shop' or wait_event = 'advisory')
+"""
 BLOCKED = f"select count(*) {DJANGOS} and wait_event = 'advisory'"
 
 
