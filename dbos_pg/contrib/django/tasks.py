@@ -149,8 +149,17 @@ def _finish(sender: type, result: TaskResult, status: Any, value: Any) -> None:
 def _find(result_id: str) -> dbos.WorkflowStatus | None:
     if not result_id.strip() or "\0" in result_id:
         return None
+    try:
+        created_at = app.retrieve_workflow(result_id).status().created_at
+    except dbos.WorkflowNotFound:
+        return None
+    # Only a listing has the input, and a prefix alone would read the whole table.
     rows = app.list_workflows(
-        id_prefix=result_id, name=_WORKFLOW_NAME, with_payloads=True, max_rows=1, oldest_first=True
+        id_prefix=result_id,
+        name=_WORKFLOW_NAME,
+        created_after=created_at,
+        created_before=created_at + timedelta(milliseconds=1),
+        with_payloads=True,
     )
     return next((row for row in rows if row.workflow_id == result_id), None)
 
