@@ -104,11 +104,11 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
         require_text(name=name, database_url=database_url, version=version, executor_id=executor_id)
         require_text(direct_url=direct_url)
         checked_pool_mode(pool_mode)
+        self.name = self._application = name
         if not isinstance(connection_source, ConnectionSource | None):
             raise InvalidArgument("connection_source must be an instance of a ConnectionSource")
         self._source = connection_source
         self._refuse_url_beside_source(database_url)
-        self.name = self._application = name
         self._is_strict = bool(strict)
         self.workflow = workflow_decorator(self.register)
         self._config = Config(
