@@ -1,9 +1,10 @@
 """A run of an `async def` body, as its durable calls see it. `Turns` runs the body."""
 
 import asyncio
+import contextvars
 from collections.abc import Callable
 from functools import partial
-from typing import ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 from dbos_pg.core.loops import call_on_loop
 from dbos_pg.core.operations import Operation, drive, just
@@ -96,7 +97,7 @@ class AsyncRun(Run):
         self, call: DurableCall, operation: Operation[Recorded], can_await: bool
     ) -> Callable[[], Operation[Recorded]]:
         if not can_await:
-            operation = just(Invoke(asyncio.to_thread, (drive, operation), {}))
+            operation = just(Invoke(self._on_step_thread, (operation,), {}))
         execution = self._turns.execution_of(call, operation)
 
         def wait() -> Operation[Recorded]:
@@ -108,6 +109,16 @@ class AsyncRun(Run):
             return recorded
 
         return wait
+
+    async def _on_step_thread(self, operation: Operation[Recorded]) -> Any:
+        """Not on the loop's few threads: a wait for a connection there could starve its holder."""
+        context, is_wanted = contextvars.copy_context(), True
+        try:
+            return await self.host.step_threads.promise(
+                lambda: is_wanted and context.run(drive, operation)
+            ).perform_async()
+        finally:
+            is_wanted = False
 
     def calls_in_flight(self) -> list[DurableCall]:
         calls = [*self.started, *(each.call for each in self._turns.executions.awaited.values())]

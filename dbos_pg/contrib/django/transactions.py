@@ -13,6 +13,7 @@ from django.db.transaction import atomic
 from psycopg.pq import TransactionStatus
 
 import dbos_pg as dbos
+from dbos_pg.contrib.django.step_connections import turn
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -51,7 +52,7 @@ def transaction(
         name=name,
         isolation_level=isolation_level,
         former_names=former_names,
-        connect=functools.partial(_atomic, alias),
+        connect=functools.partial(_atomic_in_turn, alias),
     )
 
     def decorate(function: Callable[..., Any]) -> Any:
@@ -74,6 +75,12 @@ def transaction(
         return step
 
     return decorate if function is None else decorate(function)
+
+
+@contextmanager
+def _atomic_in_turn(alias: str) -> Iterator[psycopg.Connection[Any]]:
+    with turn(), _atomic(alias) as connection:
+        yield connection
 
 
 @contextmanager
@@ -135,7 +142,8 @@ def _after_commit(hook: Callable[[], object], error: Exception | None) -> None:
         return
     unopened = [each for each in connections.all() if each.connection is None]
     try:
-        hook()
+        with turn():
+            hook()
     finally:
         for each in unopened:
             each.close_if_unusable_or_obsolete()
