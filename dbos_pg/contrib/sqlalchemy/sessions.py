@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import psycopg
 from psycopg.pq import TransactionStatus
 from pydantic import BaseModel
-from sqlalchemy import Connection, Engine, Row, inspect
+from sqlalchemy import Connection, Engine, Row
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import InstanceState, Session
@@ -76,7 +76,12 @@ class StepSession:
         else:
             raise dbos.InvalidArgument("the session's listeners add to it at every flush")
         self._require_open()
-        _refuse_mapped(result, set())
+        # One that is a dataclass could be recorded, and would come back as a row yet to be added.
+        for state in _mapped_in(result, set()):
+            raise dbos.SerializationError(
+                f"a transaction step cannot return the mapped object {state.class_.__name__}, "
+                "which belongs to its session: flush, and return its key or its values"
+            )
 
     def roll_back(self) -> None:
         # The step's own rollback follows, and the body's error says more than this one.
@@ -91,8 +96,9 @@ class StepSession:
             if error is None:
                 session.dispatch.after_commit(session)
             else:
-                session.dispatch.after_rollback(session)
-                session.dispatch.after_soft_rollback(session, self._transaction)
+                # Its connection is closed. This makes the objects it added new again for a retry.
+                self._transaction._connections.clear()
+                self._transaction.rollback()
         finally:
             session.close()
         if self._is_outermost and isinstance(error, psycopg.Error):
@@ -143,11 +149,17 @@ class StepSession:
         return self._own(get_bind(*args, **kwargs))
 
     def _connection_for(
-        self, connection: Callable[..., Any], bind_arguments: Any = None, *args: Any, **kwargs: Any
+        self,
+        connection: Callable[..., Any],
+        bind_arguments: Any = None,
+        execution_options: Any = None,
     ) -> Any:
         if bind_arguments and bind_arguments.get("bind") is not None:
             bind_arguments = {"bind": self._own(bind_arguments["bind"])}
-        return connection(bind_arguments, *args, **kwargs)
+        # The session would ignore them, since it had its connection before the body began.
+        if execution_options:
+            self._connection.execution_options(**execution_options)
+        return connection(bind_arguments)
 
     def _own(self, bind: object) -> Connection:
         if bind is not self._connection and bind is not self._home:
@@ -166,18 +178,34 @@ def _refuse(method: str) -> NoReturn:
 
 
 def _only_nested(begin: Callable[..., Any], nested: bool = False) -> Any:
-    return begin(nested=True) if nested else _refuse("begin")
+    savepoint = begin(nested=True) if nested else _refuse("begin")
+    savepoint.commit = partial(_release, savepoint.session.dispatch, savepoint.commit)
+    return savepoint
 
 
-def _refuse_mapped(value: object, seen: set[int]) -> None:
-    """One that is a dataclass could be recorded, and would come back as a row yet to be added."""
+def _release(dispatch: Any, commit: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    """SQLAlchemy would tell `after_commit` listeners, though the step may yet fail or run again."""
+    listeners, dispatch.after_commit = dispatch.after_commit, lambda _: None
+    try:
+        commit(*args, **kwargs)
+    finally:
+        dispatch.after_commit = listeners
+
+
+def refuse_stored(name: str, arguments: object) -> None:
+    for state in _mapped_in(arguments, set()):
+        if state.has_identity:
+            raise dbos.InvalidArgument(
+                f"{name} cannot take the stored object {state.class_.__name__}, whose changes a "
+                "retry would lose: pass its key or its values"
+            )
+
+
+def _mapped_in(value: object, seen: set[int]) -> Iterator[InstanceState[Any]]:
     if isinstance(value, str | int | float | None) or id(value) in seen:
         return
-    if isinstance(inspect(value, raiseerr=False), InstanceState):
-        raise dbos.SerializationError(
-            f"a transaction step cannot return the mapped object {type(value).__name__}, which "
-            "belongs to its session: flush, and return its key or its values"
-        )
+    if isinstance(state := getattr(value, "_sa_instance_state", None), InstanceState):
+        yield state
     parts: Any = ()
     if isinstance(value, Mapping):
         parts = value.values()
@@ -189,4 +217,4 @@ def _refuse_mapped(value: object, seen: set[int]) -> None:
         parts = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
     seen.add(id(value))
     for part in parts:
-        _refuse_mapped(part, seen)
+        yield from _mapped_in(part, seen)

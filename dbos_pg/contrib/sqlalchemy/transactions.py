@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 import psycopg
 from sqlalchemy import Engine, orm
-from sqlalchemy.ext.asyncio import AsyncSession, async_sessionmaker
+from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession, async_sessionmaker
 
 import dbos_pg as dbos
 from dbos_pg import StepFunction
-from dbos_pg.contrib.sqlalchemy.engines import OPTIONS, lending, options_of
-from dbos_pg.contrib.sqlalchemy.sessions import StepSession
+from dbos_pg.contrib.sqlalchemy.engines import OPTIONS, Loan, lending, options_of
+from dbos_pg.contrib.sqlalchemy.sessions import StepSession, refuse_stored
+from dbos_pg.contrib.sqlalchemy.standing_in import require_stand_in
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -108,10 +109,10 @@ def transaction(
             return lambda session: function(*args[:at], session, *args[at + 1 :], **kwargs)
 
         def body(*args: Any, **kwargs: Any) -> Any:
-            return _run(recipe, bind(args, kwargs))
+            return _run(recipe, bind(args, kwargs), (args, kwargs))
 
         async def body_async(*args: Any, **kwargs: Any) -> Any:
-            return await _run_async(recipe, bind(args, kwargs))
+            return await _run_async(recipe, bind(args, kwargs), (args, kwargs))
 
         return as_step(functools.wraps(function)(body_async if is_async else body))
 
@@ -124,7 +125,7 @@ class _Recipe:
     def __init__(
         self, name: str, maker: _Maker | None, options: Mapping[str, Any], has_level: bool
     ) -> None:
-        self._name, self.maker, self._options, self._has_level = name, maker, options, has_level
+        self.name, self.maker, self._options, self._has_level = name, maker, options, has_level
 
     def shared(self, opened: dbos.OpenTransaction) -> Any:
         """The caller's session, if there is one. A second would not see its objects."""
@@ -133,7 +134,7 @@ class _Recipe:
         session, made_from = _sessions[opened]
         if made_from != (self.maker, self._options):
             raise dbos.InvalidArgument(
-                f"{self._name} shares the session of the transaction that calls it, so both "
+                f"{self.name} shares the session of the transaction that calls it, so both "
                 "need the same sessionmaker and engine_options"
             )
         return session.given
@@ -148,16 +149,29 @@ class _Recipe:
             del _sessions[opened]
         opened.on_end(session.end)
 
-    def home(self) -> Engine | None:
+    @contextmanager
+    def lending(self, driver: Any) -> Iterator[tuple[Any, Loan, Engine | None]]:
+        home = self._home()
+        with lending(driver, self._engine_options(home)) as (engine, loan):
+            if home is not None:
+                require_stand_in(self.name, home, getattr(engine, "sync_engine", engine), driver)
+            yield engine, loan, home
+
+    def _home(self) -> Engine | None:
         """The sessionmaker's engine, for which the step's connection stands in."""
         given = self.maker.kw if self.maker else {}
         binds = {given["bind"]} if given.get("bind") else set((given.get("binds") or {}).values())
         if len(binds) != 1:
             return None
-        engine = binds.pop().engine
-        return getattr(engine, "sync_engine", engine)  # type: ignore[no-any-return]
+        bind = binds.pop()
+        if not isinstance(bind, Engine | AsyncEngine):
+            raise dbos.InvalidArgument(
+                f"{self.name} runs on the app's connection, and not on the "
+                f"{type(bind).__name__} of its sessionmaker: bind that to an engine, or to nothing"
+            )
+        return bind if isinstance(bind, Engine) else bind.sync_engine
 
-    def engine_options(self, home: Engine | None, driver: Any) -> dict[str, Any]:
+    def _engine_options(self, home: Engine | None) -> dict[str, Any]:
         inherited = options_of(home)
         execution = {
             **inherited.get("execution_options", {}),
@@ -166,25 +180,20 @@ class _Recipe:
         level = execution.pop("isolation_level", None)
         if home is not None:
             level = level or getattr(home.dialect, "_on_connect_isolation_level", None)
-            if home.url.database and home.url.database != driver.info.dbname:
-                raise dbos.InvalidArgument(
-                    f"the sessionmaker of {self._name} is bound to the database "
-                    f"{home.url.database!r}, and its checkpoint goes to {driver.info.dbname!r}"
-                )
         level = str(level).lower().replace("_", " ")
         if level in ("repeatable read", "serializable") and not self._has_level:
             raise dbos.InvalidArgument(
-                f"the engine of {self._name} is {level}: give isolation_level to @transaction too"
+                f"the engine of {self.name} is {level}: give isolation_level to @transaction too"
             )
         return {**inherited, **self._options, "execution_options": execution}
 
 
-def _run(recipe: _Recipe, body: Callable[[Any], Any]) -> Any:
+def _run(recipe: _Recipe, body: Callable[[Any], Any], arguments: object) -> Any:
     opened = _opened()
     if (shared := recipe.shared(opened)) is not None:
         return body(shared)
-    home, driver = recipe.home(), opened.connection
-    with lending(driver, recipe.engine_options(home, driver)) as (engine, loan):
+    refuse_stored(recipe.name, arguments)
+    with recipe.lending(opened.connection) as (engine, loan, home):
         loan.connection = connection = engine.connect()
         given = (recipe.maker or orm.Session)(bind=connection, **_JOINING)
         session = StepSession(given, connection, home)
@@ -198,12 +207,12 @@ def _run(recipe: _Recipe, body: Callable[[Any], Any]) -> Any:
     return result
 
 
-async def _run_async(recipe: _Recipe, body: Callable[[Any], Any]) -> Any:
+async def _run_async(recipe: _Recipe, body: Callable[[Any], Any], arguments: object) -> Any:
     opened = _opened()
     if (shared := recipe.shared(opened)) is not None:
         return await body(shared)
-    home, driver = recipe.home(), opened.connection
-    with lending(driver, recipe.engine_options(home, driver)) as (engine, loan):
+    refuse_stored(recipe.name, arguments)
+    with recipe.lending(opened.connection) as (engine, loan, home):
         connection = await engine.connect()
         loan.connection = connection.sync_connection
         given: Any = (recipe.maker or AsyncSession)(bind=connection, **_JOINING)

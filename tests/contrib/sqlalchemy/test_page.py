@@ -1,5 +1,4 @@
-from psycopg.conninfo import conninfo_to_dict
-from sqlalchemy import orm
+from sqlalchemy import make_url, orm
 from sqlalchemy.ext.asyncio import AsyncSession, async_sessionmaker, create_async_engine
 
 from tests.docs.conftest import open_page, psql  # noqa: F401
@@ -23,9 +22,7 @@ def test_the_page(app, db, database_url, open_page):  # noqa: F811
         Session=orm.Session,
         AsyncSession=AsyncSession,
         async_sessionmaker=async_sessionmaker,
-        engine=create_async_engine(
-            f"postgresql+psycopg:///{conninfo_to_dict(database_url)['dbname']}"
-        ),
+        engine=create_async_engine(make_url(database_url).set(drivername="postgresql+psycopg")),
         notify=app.workflow(name="notify")(lambda account_id: None),
     )
     page.run("def debit(")

@@ -12,7 +12,6 @@ from pathlib import Path
 import psycopg
 import pytest
 import sqlalchemy as sa
-from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import event, exc, orm, text
 from sqlalchemy.dialects.postgresql import HSTORE
 from sqlalchemy.ext.asyncio import AsyncSession, async_sessionmaker, create_async_engine
@@ -36,10 +35,10 @@ def call(step, *args):
 
 @pytest.fixture
 def engine(is_async, database_url):
-    """Makes engines that name the test's database, and never connect."""
+    """Makes engines with the app's URL, or parts of it changed. They never connect."""
     create = create_async_engine if is_async else sa.create_engine
-    database = conninfo_to_dict(database_url)["dbname"]
-    return lambda name=database, **options: create(f"postgresql+psycopg:///{name}", **options)
+    own = sa.make_url(database_url).set(drivername="postgresql+psycopg")
+    return lambda query=(), **options: create(own.update_query_dict(dict(query)), **options)
 
 
 @pytest.fixture
@@ -239,17 +238,111 @@ def test_the_sessionmaker_and_its_engines_options_are_used(run, transaction, mak
     assert db.execute("select detail from tenant.entry").fetchall() == [({"price": "1.50"},)]
 
 
-def test_an_engine_that_the_step_cannot_stand_in_for_is_refused(run, transaction, maker, engine):
+def test_an_engine_that_the_step_cannot_stand_in_for_is_refused(
+    run, transaction, maker, engine, entries, is_async
+):
     def book(session):
         session.add(Entry("a"))
 
+    def listened(name, **options):
+        made = engine()
+        event.listen(getattr(made, "sync_engine", made), name, lambda *_, **__: None, **options)
+        return maker(made)
+
+    path = {"options": "-c search_path=tenant"}
     for sessions, cause in [
-        (maker(engine("elsewhere")), "bound to the database 'elsewhere'"),
+        (maker(engine({"dbname": "elsewhere"})), "has dbname 'elsewhere'"),
+        (maker(engine({"host": "/nonexistent"})), "has host '/nonexistent'"),
+        (maker(engine({"port": "1"})), "has port '1'"),
+        (maker(engine({"user": "tenant"})), "has user 'tenant'"),
+        (maker(engine(path)), "has options '-c search_path=tenant'"),
+        (maker(engine(connect_args=path)), "has options '-c search_path=tenant'"),
+        (maker(engine(connect_args={"server_settings": {"role": "a"}})), "with server_settings"),
+        (maker(engine(**{"async_creator" if is_async else "creator": lambda: 1})), "a creator"),
+        *[
+            (listened(name), f"a {name} listener")
+            for name in ("connect", "checkout", "do_connect", "begin", "before_cursor_execute")
+        ],
+        (listened("checkout", named=True), "a checkout listener"),
         (maker(engine(isolation_level="SERIALIZABLE")), "give isolation_level"),
-        (maker(engine(), binds={Entry: engine("elsewhere")}), "cannot use Engine"),
+        (maker(engine(), binds={Entry: engine()}), "cannot use Engine"),
     ]:
         with pytest.raises(dbos.InvalidArgument, match=cause):
             run(transaction(book, sessionmaker=sessions))
+    assert entries() == []
+
+    harmless = engine(
+        pool_pre_ping=True,
+        connect_args={"connect_timeout": 3, "sslmode": "prefer", "application_name": "shop"},
+        execution_options={"isolation_level": "READ COMMITTED"},
+    )
+    run(transaction(book, sessionmaker=maker(harmless)))
+    assert entries() == ["a"]
+
+
+def test_a_sessionmaker_of_another_dialect_or_of_a_connection_is_refused(app, database_url):
+    url = sa.make_url(database_url).set(drivername="postgresql+psycopg")
+    with app, sa.create_engine(url, poolclass=sa.NullPool).connect() as connection:
+        for bind, cause in [(sa.create_engine("sqlite://"), "sqlite"), (connection, "Connection")]:
+            step = contrib.transaction(sessionmaker=orm.sessionmaker(bind), name="book")
+            with pytest.raises(dbos.InvalidArgument, match=cause):
+                step(lambda session: None)()
+
+
+def test_the_options_of_session_connection_hold_for_that_step(run, transaction, db, entries):
+    db.execute("create schema tenant; create table tenant.entry (like entry including all)")
+
+    @transaction
+    def book(session, schema):
+        if schema:
+            session.connection(execution_options={"schema_translate_map": {None: schema}})
+        session.add(Entry(str(schema)))
+
+    run(book, "tenant")
+    run(book, None)
+    assert entries() == ["None"]
+    assert db.execute("select text from tenant.entry").fetchall() == [("tenant",)]
+
+
+def test_an_object_from_outside_is_added_again_by_a_retry_or_refused(run, transaction, db, entries):
+    db.execute(f"""
+        create sequence commits;
+        create function conflict() returns trigger language plpgsql as $body$ begin
+            if nextval('commits') = 1 then execute $fail$ {FAIL.format("40001")} $fail$; end if;
+            return null;
+        end $body$;
+        create constraint trigger conflict after insert on entry initially deferred
+        for each row execute function conflict()
+    """)
+
+    @transaction
+    def save(session, objects):
+        session.add_all(objects)
+
+    run(save, [entry := Entry("a")])
+    assert entries() == ["a"]
+    # A rollback would forget this change, and the retry would commit nothing.
+    entry.text = "b"
+    with pytest.raises(dbos.InvalidArgument, match="cannot take the stored object Entry"):
+        run(save, [entry])
+
+
+def test_a_savepoint_is_no_commit_to_listeners(run, transaction, entries):
+    heard = []
+
+    @transaction
+    def inner(session):
+        session.add(Entry("a"))
+
+    @transaction
+    def outer(session):
+        event.listen(session, "after_commit", lambda _: heard.append(entries()))
+        call(inner)
+        with session.begin_nested():
+            session.add(Entry("b"))
+
+    run(outer)
+    assert heard == [["a", "b"]]
 
 
 def test_bulk_writes_streamed_reads_and_hstore_work(run, transaction, db):
