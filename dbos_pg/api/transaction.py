@@ -195,7 +195,7 @@ def _join(declared: _Declared, outer: Outermost, args: Any, kwargs: Any) -> Oper
         )
     invoke = _invoke(declared, args, kwargs, connection)
     if supplied := declared.supplied():
-        return just(Nested(invoke, outer.transaction, lambda: supplied.joining(connection)))
+        return just(Nested(invoke, outer.transaction, lambda: supplied.joining(outer.transaction)))
     require_level(name, declared.level, outer.level)
     return just(Nested(invoke, outer.transaction, outer.transaction.savepoint))
 

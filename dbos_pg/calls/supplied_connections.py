@@ -4,11 +4,13 @@ import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any
 
 import psycopg
 from psycopg.pq import TransactionStatus
 
+from dbos_pg.calls.nesting import OpenTransaction
 from dbos_pg.calls.setbacks import (
     InDoubt,
     NotOurs,
@@ -20,6 +22,7 @@ from dbos_pg.calls.setbacks import (
 from dbos_pg.core.operations import Operation
 from dbos_pg.db import step_sessions
 from dbos_pg.db.callers_transaction import Execute
+from dbos_pg.db.transactions import refuse_to_end
 from dbos_pg.errors import InvalidArgument
 
 logger = logging.getLogger("dbos_pg")
@@ -52,14 +55,16 @@ class Supplied:
                 if self.has_joined:
                     self._require_joinable(connection, may_join)
                     # Only the caller can try its transaction again.
-                    result = yield from work(connection, True)
+                    with _unendable(connection):
+                        result = yield from work(connection, True)
                     require_open(connection)
                     return result
                 can_write = None
                 try:
                     [(self._role,), (is_read_only,)] = yield Execute(connection, begin)
                     can_write = is_read_only == "off"
-                    result = yield from work(connection, can_write)
+                    with _unendable(connection):
+                        result = yield from work(connection, can_write)
                     require_open(connection)
                     # Not left to the manager, whose errors would not say if this had happened.
                     connection.commit()
@@ -97,16 +102,17 @@ class Supplied:
             raise InvalidArgument("the transaction step ended its own transaction")
 
     @contextmanager
-    def joining(self, outer: object) -> Iterator[None]:
+    def joining(self, outer: OpenTransaction) -> Iterator[None]:
         """The savepoint for a call from another transaction's body."""
         with self._connect() as connection:
-            if connection is not outer:
+            if connection is not outer.connection:
                 raise InvalidArgument(
                     f"{self._name} runs on another connection than the transaction that calls it, "
                     "and cannot join that one"
                 )
             self._require_joinable(connection, True)
-            yield
+            with outer.savepoint():
+                yield
 
     def _checked(self, connection: object) -> psycopg.Connection[Any]:
         if not isinstance(connection, psycopg.Connection):
@@ -130,6 +136,18 @@ class Supplied:
 
     def _swallowed(self) -> InvalidArgument:
         return InvalidArgument(f"{self._name} failed, and its `connect` swallowed the error")
+
+
+@contextmanager
+def _unendable(connection: psycopg.Connection[Any]) -> Iterator[None]:
+    """A body's own commit would make its writes stand with no checkpoint."""
+    own = vars(connection)
+    own["commit"] = partial(refuse_to_end, "commit")
+    own["rollback"] = partial(refuse_to_end, "roll back")
+    try:
+        yield
+    finally:
+        del own["commit"], own["rollback"]
 
 
 def require_level(name: str, level: str | None, outer: str | None) -> None:

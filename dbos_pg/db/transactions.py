@@ -16,7 +16,7 @@ from dbos_pg.db.stall_detection import StallDetector
 from dbos_pg.errors import InvalidArgument
 
 
-def _refuse(verb: str) -> NoReturn:
+def refuse_to_end(verb: str) -> NoReturn:
     raise InvalidArgument(
         f"a transaction step cannot {verb}: it commits with its checkpoint when the body returns, "
         "and rolls back if the body raises"
@@ -28,10 +28,10 @@ class StepConnection(Watched, psycopg.Connection[TupleRow]):
     role = "none"
 
     def commit(self) -> None:
-        _refuse("commit")
+        refuse_to_end("commit")
 
     def rollback(self) -> None:
-        _refuse("roll back")
+        refuse_to_end("roll back")
 
 
 class AsyncStepConnection(Watched, psycopg.AsyncConnection[TupleRow]):
@@ -39,10 +39,10 @@ class AsyncStepConnection(Watched, psycopg.AsyncConnection[TupleRow]):
     role = "none"
 
     async def commit(self) -> None:
-        _refuse("commit")
+        refuse_to_end("commit")
 
     async def rollback(self) -> None:
-        _refuse("roll back")
+        refuse_to_end("roll back")
 
 
 AnyConnection = StepConnection | AsyncStepConnection

@@ -1,6 +1,6 @@
 """`connect=` and `current_transaction()`, with psycopg alone."""
 
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 
 import psycopg
@@ -67,6 +67,43 @@ def test_a_connection_that_cannot_serve_is_refused(database_url, ledger):
         with pytest.raises(dbos.InvalidArgument, match=cause):
             dbos.transaction(connect=connect)(book)()
     assert ledger() == []
+
+
+@pytest.mark.parametrize("verb", ["commit", "rollback"])
+def test_a_body_cannot_end_the_transaction_of_a_supplied_connection(
+    app, database_url, ledger, verb
+):
+    @dbos.transaction(connect=partial(psycopg.connect, database_url))
+    def book(connection):
+        connection.execute(INSERT, ["before"])
+        getattr(connection, verb)()
+        connection.execute(INSERT, ["after"])
+
+    pay = app.workflow(name="pay")(lambda: book())
+    with app:
+        for way in (pay, book):
+            with pytest.raises(dbos.InvalidArgument, match="a transaction step cannot"):
+                way()
+            assert ledger() == []
+
+
+def test_a_nested_step_is_undone_though_its_manager_makes_no_savepoint(connect, ledger):
+    own = connect(autocommit=False)
+    transaction = dbos.transaction(connect=lambda: nullcontext(own))
+
+    @transaction
+    def inner(connection):
+        connection.execute(INSERT, ["undone"])
+        raise KeyError
+
+    @transaction
+    def outer(connection):
+        connection.execute(INSERT, ["kept"])
+        with pytest.raises(KeyError):
+            inner()
+
+    outer()
+    assert ledger() == ["kept"]
 
 
 def test_on_end_hears_how_each_attempt_and_savepoint_ended(app, flavour, ledger):

@@ -4,11 +4,11 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any, ParamSpec, TypeVar, overload
 
 import psycopg
-from django.db import DEFAULT_DB_ALIAS, connections
+from django.db import DEFAULT_DB_ALIAS, InternalError, connections
 from django.db.transaction import atomic
 from psycopg.pq import TransactionStatus
 
@@ -17,9 +17,11 @@ import dbos_pg as dbos
 P = ParamSpec("P")
 R = TypeVar("R")
 
-# Leading comments are skipped, since tracing libraries add them.
+# Where the server cannot be asked. Leading comments are skipped, since tracing libraries add them.
 _WRITE = re.compile(
-    r"(?:\s|/\*.*?\*/|--[^\n]*)*+(?:insert|update|delete|merge|truncate)\b", re.I | re.S
+    r"(?:\s|/\*.*?\*/|--[^\n]*)*+(?:with\b.*?\)\s*)?"
+    r"(?:insert|update|delete|merge|replace|truncate|create|alter|drop|call)\b",
+    re.I | re.S,
 )
 
 
@@ -106,6 +108,9 @@ def _run(alias: str, function: Callable[[], R]) -> R:
     with ExitStack() as guards:
         for other in connections.all():
             if other.alias != alias:
+                if other.in_atomic_block and _can_be_read_only(other):
+                    # The caller's transaction can write again once this savepoint is gone.
+                    guards.enter_context(atomic(other.alias))
                 guards.enter_context(other.execute_wrapper(_refuse_writes))
         result = function()
     if (
@@ -144,9 +149,34 @@ def _after_commit(hook: Callable[[], object], error: Exception | None) -> None:
 def _refuse_writes(
     execute: Callable[..., Any], sql: object, params: Any, many: bool, context: dict[str, Any]
 ) -> Any:
-    if isinstance(sql, str) and _WRITE.match(sql):
-        raise dbos.InvalidArgument(
-            f"a transaction step cannot write through {context['connection'].alias!r}, which would "
-            "not commit with its checkpoint. Give that alias as using=, or write in another step."
-        )
-    return execute(sql, params, many, context)
+    other = context["connection"]
+    if not _can_be_read_only(other):
+        if isinstance(sql, str) and _WRITE.match(sql):
+            raise _cannot_write(other.alias)
+        return execute(sql, params, many, context)
+    # Only the server knows what a statement does, since any may call a function.
+    driver = other.connection
+    try:
+        with (
+            other.wrap_database_errors,
+            driver.transaction() if other.autocommit else nullcontext(),
+        ):
+            if driver.info.transaction_status != TransactionStatus.INERROR:
+                driver.execute("set transaction read only", prepare=False)
+            return execute(sql, params, many, context)
+    except InternalError as error:
+        if isinstance(error.__cause__, psycopg.errors.ReadOnlySqlTransaction):
+            raise _cannot_write(other.alias) from error
+        raise
+
+
+def _can_be_read_only(database: Any) -> bool:
+    """Without AUTOCOMMIT, a transaction that began in the step would stay so after it."""
+    return database.vendor == "postgresql" and bool(database.settings_dict["AUTOCOMMIT"])
+
+
+def _cannot_write(alias: str) -> dbos.InvalidArgument:
+    return dbos.InvalidArgument(
+        f"a transaction step cannot write through {alias!r}, which would not commit with its "
+        "checkpoint. Give that alias as using=, or write in another step."
+    )

@@ -28,6 +28,7 @@ settings.configure(
         "absent": {**alias(URL), "NAME": "absent"},
         "strict": alias(URL, isolation_level=4),
         "replica": alias(URL, options="-c default_transaction_read_only=on"),
+        "sqlite": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"},
         "empty": alias(os.environ.get("EMPTY_URL", URL)),
         "installed": alias(os.environ.get("INSTALLED_URL", URL)),
     }

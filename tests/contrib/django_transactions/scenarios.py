@@ -2,6 +2,8 @@
 
 import inspect
 import itertools
+from contextlib import nullcontext
+from functools import partial
 
 import psycopg
 import pytest
@@ -51,6 +53,10 @@ def execute(statement, alias="default"):
         return cursor.description and cursor.fetchone()[0]
 
 
+def replace_commit(driver, commit):
+    driver.__class__ = type("Faulty", (type(driver),), {"commit": staticmethod(commit)})
+
+
 def add(text, alias="default", **fields):
     return Entry.objects.using(alias).create(text=text, **fields)
 
@@ -97,7 +103,7 @@ def test_conflicts_and_lost_connections_commit_once(db, entries, alias):
             with pytest.raises(Exception, match="terminating"):
                 execute(KILL, alias)
         elif trouble == "in commit":
-            driver.commit = lambda: driver.execute(KILL)
+            replace_commit(driver, lambda: driver.execute(KILL))
         return trouble
 
     assert run(book) == "none"
@@ -113,7 +119,7 @@ def test_a_commit_whose_reply_is_lost_stands_and_runs_its_hooks(entries):
         seen.append(add("a").text)
         on_commit(lambda: seen.append(Entry.objects.count()))
         driver = connection.connection
-        driver.commit = lambda: (psycopg.Connection.commit(driver), driver.execute(KILL))
+        replace_commit(driver, lambda: (psycopg.Connection.commit(driver), driver.execute(KILL)))
         return "booked"
 
     assert (run(book), seen, entries()) == ("booked", ["a", 1], ["a"])
@@ -187,6 +193,59 @@ def test_a_body_that_cannot_commit_fails_and_writes_nothing(entries, mistake, ki
     with pytest.raises(kind, match=cause):
         run(book)
     assert (entries(), hooks) == ([], [])
+
+
+@pytest.mark.parametrize("around", [nullcontext, partial(atomic, "kept")])
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "with new as (select 'a' as text) insert into entry (text) select text from new",
+        "with new as (insert into entry (text) values ('a') returning id) select id from new",
+        "select 1; insert into entry (text) values ('a')",
+        "do $$ begin insert into entry (text) values ('a'); end $$",
+        "select dbos.enqueue('inbox')",
+        psycopg.sql.SQL("insert into entry (text) values ('a')"),
+    ],
+)
+def test_no_statement_writes_through_another_alias(entries, statement, around):
+    @transaction
+    def book():
+        with around():
+            execute(statement, "kept")
+
+    with pytest.raises(dbos.InvalidArgument, match="cannot write through 'kept'"):
+        run(book)
+    assert entries() == []
+
+
+def test_another_alias_reads_in_a_step_and_writes_after_it(db, entries):
+    db.execute("insert into entry (text) values ('a'), ('b')")
+
+    @transaction
+    def look():
+        with atomic("kept"):
+            with pytest.raises(DataError), atomic("kept"):
+                execute("select 1 / 0", "kept")
+            assert execute("select 'insert'", "kept") == "insert"
+        return len(list(Entry.objects.using("kept").iterator(chunk_size=1)))
+
+    assert look() == 2
+    add("c", "kept")
+    with atomic("kept"):
+        assert look() == 3
+        add("d", "kept")
+        assert look() == 4
+        add("e", "kept")
+    assert entries() == list("abcde")
+
+
+def test_another_kind_of_database_is_guarded_too():
+    execute("create table note (text text)", "sqlite")
+    look = transaction(name="look")(lambda statement: execute(statement, "sqlite"))
+    for statement in ["replace into note values (1)", "with a as (select 1) delete from note"]:
+        with pytest.raises(dbos.InvalidArgument, match="cannot write through 'sqlite'"):
+            look(statement)
+    assert look("with a as (select replace('a', 'a', 'b')) select * from a") == "b"
 
 
 def test_an_old_conflict_is_not_taken_for_the_cause_of_a_later_error(db):
