@@ -90,7 +90,7 @@ class Execute:
             cursor.execute(self._statement, self._parameters, prepare=prepare)
             rows = []
             while True:
-                rows += cursor.fetchall() if cursor.description else []
+                rows += cursor.fetchall() if cursor.rownumber is not None else []
                 if not cursor.nextset():
                     return rows
 
@@ -101,6 +101,6 @@ class Execute:
             await cursor.execute(self._statement, self._parameters)
             rows = []
             while True:
-                rows += await cursor.fetchall() if cursor.description else []
+                rows += await cursor.fetchall() if cursor.rownumber is not None else []
                 if not cursor.nextset():
                     return rows

@@ -1,5 +1,6 @@
 """The statements around a transaction step, which leave its session as they found it."""
 
+import functools
 import hashlib
 from typing import Any
 
@@ -28,6 +29,8 @@ _LOOK = """
     from pg_catalog.pg_settings where source = 'session' and name !~ '^transaction_';
     commit;
 """
+# The same few texts come at every step, and quoting one builds a whole transformer.
+_quote = functools.lru_cache(256)(sql.quote)
 
 
 def beginning(opening: str, settings: Settings, workflow_id: str | None = None) -> str:
@@ -36,7 +39,7 @@ def beginning(opening: str, settings: Settings, workflow_id: str | None = None) 
     if workflow_id is not None:
         # dbos._explain_lock finds the session by this.
         mark = hashlib.sha256(workflow_id.encode()).hexdigest()[:8]
-        name = sql.quote(f"{settings['application_name']} {mark}")
+        name = _quote(f"{settings['application_name']} {mark}")
         statements.append(f"set local application_name = {name}")
     return "; ".join([*statements, "show transaction_read_only"])
 
@@ -49,7 +52,7 @@ def begin(connection: AnyConnection, statements: str) -> Operation[bool]:
         # Behind a pooler each step may get another session.
         [found, (is_read_only,)] = yield Execute(connection, _LOOK + statements)
         connection.pid, connection.role, restore = found
-        connection.reset = f"{_RESET}{restore or ''}; set role {sql.quote(connection.role)}"
+        connection.reset = f"{_RESET}{restore or ''}; set role {_quote(connection.role)}"
     return bool(is_read_only == "off")
 
 
@@ -61,7 +64,7 @@ def before_checkpoint(
     return Execute(
         connection,
         "set local statement_timeout = 0; set constraints all immediate; "
-        f"set local role {sql.quote(role)}{also}",
+        f"set local role {_quote(role)}{also}",
     )
 
 
