@@ -3,15 +3,15 @@
 from typing import Any
 
 from dbos_pg.api.engine_access import EngineAccess
-from dbos_pg.calls.children import start_children
+from dbos_pg.calls.children import ChildStart
 from dbos_pg.core.ids import new_id
-from dbos_pg.core.operations import Operation
+from dbos_pg.core.operations import Operation, done
 from dbos_pg.db.callers_transaction import call_in_transaction
 from dbos_pg.db.calls import Call, to_json
 from dbos_pg.db.writes import Item, Write
 from dbos_pg.errors import InsideStep, InvalidArgument, WorkerUnknown
 from dbos_pg.run.definition import Definition
-from dbos_pg.run.middleware import StartInfo, around
+from dbos_pg.run.middleware import StartInfo, around_start
 from dbos_pg.run.run import Run
 from dbos_pg.tracing import current_traceparent
 from dbos_pg.worker.worker import Worker
@@ -32,11 +32,14 @@ def start_workflows(
     if (traceparent := current_traceparent()) is not None:
         request["traceparent"] = traceparent
     runs_here = local if request.get("direct") and "many" not in request else None
-    start = StartInfo(name, request.get("queue_name"), None, False, connection)
+    start = StartInfo(name, request.get("queue_name"), None, connection)
     if isinstance(here, Run):
-        start.parent_id, start.is_replay = here.workflow_id, here.is_replaying
+        here.check_builder(name)
+        if not request["inputs"]:
+            return done([])
+        start.parent_id = here.workflow_id
         # Its ids are taken at the call, and its request is read when that is sent.
-        children = start_children(here, request, runs_here and runs_here[1])
+        children = ChildStart(here, request, runs_here and runs_here[1])
     else:
         # Bringing the ids makes the call safe to repeat.
         request["ids"] = [new_id() for _ in request["inputs"]]
@@ -47,7 +50,7 @@ def start_workflows(
             if is_awaited:
                 raise InvalidArgument(f"{name} cannot run before `connection` commits: use start()")
         elif isinstance(here, Run):
-            return children
+            return children.send()
         elif here is not None:
             raise InsideStep(
                 f"{name} cannot be started in {here}: start it from the workflow's body"
@@ -57,14 +60,14 @@ def start_workflows(
         return _submit(access, request, start.connection)
 
     def in_hooks() -> Operation[list[str]]:
-        with around(access._hooks.start, start):
+        with around_start(access._hooks.start, start) as hooked:
             # Inside the hooks, so that they can add to it.
-            if context := access._formats.context_vars.capture():
+            if context := hooked.run(access._formats.context_vars.capture):
                 request["context"] = context
             start.workflow_ids = ids = yield from send()
         return ids
 
-    return in_hooks()
+    return children.within(in_hooks()) if isinstance(here, Run) else in_hooks()
 
 
 def _submit(access: EngineAccess, request: Item, connection: Any) -> Operation[list[str]]:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 from dbos_pg.calls.detached import Detached
+from dbos_pg.calls.nesting import Outermost
 from dbos_pg.calls.policy import ONCE, Policy
 from dbos_pg.core.loops import call_on_loop
 from dbos_pg.core.operations import Effect
@@ -141,6 +142,10 @@ class StepAttempt:
             call_on_loop(task.get_loop(), self._cancel)
 
     def _in_hooks(self, body: Effect) -> Effect:
+        if isinstance(body, Outermost):
+            # So that a hook finds the transaction that it is in.
+            body.body = self._in_hooks(body.body)
+            return body
         run, (step_id, number, _) = self.run, self.status
         names = run.workflow_id, run.definition.name, self.name
         describe = partial(AttemptInfo, *names, step_id, number, self.call.kind == "transaction")

@@ -1,6 +1,7 @@
 """Starting and awaiting workflows from a workflow."""
 
 import json
+import logging
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ from dbos_pg.calls.records import load_value, raise_if_failed
 from dbos_pg.calls.subjects import require_same_subject, require_same_workflow
 from dbos_pg.core.arguments import Duration
 from dbos_pg.core.operations import Operation, done, mapped
+from dbos_pg.core.promise import Promise
 from dbos_pg.db.watcher import Condition
 from dbos_pg.db.writes import Item, Write
 from dbos_pg.errors import DBOSError
@@ -20,23 +22,53 @@ from dbos_pg.run.numbering import DurableCall
 from dbos_pg.run.run import Run
 from dbos_pg.run.suspension import Wait
 
+logger = logging.getLogger("dbos_pg")
+
 _GET_RESULT = "DBOS.getResult"
 _UNFINISHED = object()
 
 
-def start_children(run: Run, request: Item, local: Definition | None) -> Operation[list[str]]:
+class ChildStart:
     """Takes an id for each input. `local` is the definition to run here if there is room."""
-    run.check_builder(request["workflow_name"])
-    if not request["inputs"]:
-        return done([])
-    call = run.number(request["workflow_name"], "child", count=len(request["inputs"]))
 
-    def child_ids(recorded: Recorded) -> list[str]:
-        raise_if_failed(run, call, recorded)
+    def __init__(self, run: Run, request: Item, local: Definition | None) -> None:
+        self._run, self._request, self._local = run, request, local
+        self._call = run.number(request["workflow_name"], "child", count=len(request["inputs"]))
+        self._is_sent = False
+        self._outcome: Promise[list[str]] = Promise()
+
+    def send(self) -> Operation[list[str]]:
+        self._is_sent = True
+        try:
+            ids = yield from self._ids(_start(self._run, self._call, self._request, self._local))
+        except Exception as error:
+            self._outcome.reject(error)
+            raise
+        self._outcome.resolve(ids)
+        return ids
+
+    def within(self, hooks: Operation[list[str]]) -> Operation[list[str]]:
+        """`hooks` wraps `send`. The body hears only what is recorded, since a replay skips them."""
+        run, call = self._run, self._call
+        if call.recorded is not None or run.host.only_replays:
+            return (yield from self.send())
+        try:
+            return (yield from hooks)
+        except Exception as error:
+            if not self._is_sent:
+                return (yield from self._ids(record_error(run, call, error, len(call.parts))))
+            if not self._outcome.is_settled:
+                raise
+            if error is not self._outcome.error:
+                logger.exception("a start hook failed after the start of %s", call.name)
+        ids: list[str] = self._outcome.perform()
+        return ids
+
+    def _ids(self, operation: Operation[Recorded]) -> Operation[list[str]]:
+        run, call = self._run, self._call
+        recorded = raise_if_failed(run, call, (yield from run.outcome(call, operation)))
         records = {**call.parts, recorded.step_id: recorded}
         return [str(records[step_id].child_id) for step_id in sorted(records)]
-
-    return mapped(run.outcome(call, _start(run, call, request, local)), child_ids)
 
 
 def _start(

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from dbos_pg.core.operations import Effect
 from dbos_pg.errors import InvalidArgument
 from dbos_pg.run.context import Place, place
 from dbos_pg.run.invoke import Invoke
@@ -43,9 +44,9 @@ class Outermost:
     """The effect of running the body that others may join."""
 
     def __init__(
-        self, body: Invoke, transaction: OpenTransaction, level: str | None, *, is_supplied: bool
+        self, body: Effect, transaction: OpenTransaction, level: str | None, *, is_supplied: bool
     ) -> None:
-        self._body, self.transaction = body, transaction
+        self.body, self.transaction = body, transaction
         self.level, self.is_supplied = level, is_supplied
         self._is_open = False
         self._place: Place | None = None
@@ -58,11 +59,11 @@ class Outermost:
 
     def perform(self) -> Any:
         with self._joinable():
-            return self._body.perform()
+            return self.body.perform()
 
     async def perform_async(self) -> Any:
         with self._joinable():
-            return await self._body.perform_async()
+            return await self.body.perform_async()
 
     @contextmanager
     def _joinable(self) -> Iterator[None]:

@@ -29,6 +29,9 @@ class TravellingVars:
             if self._by_name.setdefault(variable.name, (variable, hint))[0] is not variable:
                 raise InvalidArgument(f"two context_vars are named {variable.name!r}")
 
+    def __len__(self) -> int:
+        return len(self._by_name)
+
     def capture(self) -> dict[str, Any]:
         """The JSON values of those that are set here."""
         values = {}

@@ -10,6 +10,7 @@ from contextlib import (
     contextmanager,
     nullcontext,
 )
+from contextvars import Context, copy_context
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -26,7 +27,6 @@ class StartInfo:
     name: str
     queue: str | None
     parent_id: str | None
-    is_replay: bool
     connection: Any
     workflow_ids: Sequence[str] = ()
 
@@ -61,7 +61,7 @@ class Middleware:
     """Override the hooks that you need. Each gives a context manager, as `@contextmanager` does."""
 
     def start(self, start: StartInfo, /) -> AbstractContextManager[object]:
-        """Around a start or an enqueue, in its caller."""
+        """Around a start or an enqueue, in its caller. A child's recorded start has none."""
         return nullcontext()
 
     def workflow(self, run: RunInfo, /) -> AbstractContextManager[object]:
@@ -102,6 +102,16 @@ def around(hooks: Sequence[Hook], info: object) -> Iterator[None]:
         for hook in hooks:
             _enter(stack, hook, hook(info))
         yield
+
+
+@contextmanager
+def around_start(hooks: Sequence[Hook], start: StartInfo) -> Iterator[Context]:
+    """Gives the hooks' context. It is not the caller's, which a replay would find unchanged."""
+    context, manager = copy_context(), around(hooks, start)
+    context.run(manager.__enter__)
+    with ExitStack() as stack:
+        stack.push(lambda *error: context.run(manager.__exit__, *error))
+        yield context
 
 
 class InHooks(NamedTuple):

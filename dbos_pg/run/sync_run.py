@@ -8,11 +8,12 @@ from functools import partial
 from typing import NoReturn
 
 from dbos_pg.core.loops import call_on_loop, keep_running
-from dbos_pg.core.operations import Operation, drive, drive_async
+from dbos_pg.core.operations import Operation, drive, drive_async, just
 from dbos_pg.core.promise import Promise
 from dbos_pg.payloads import PORTABLE
 from dbos_pg.run.cancel_request import Interrupted, cancel_error
 from dbos_pg.run.history import CANCEL_REQUESTED, Frontier, Recorded, to_recorded
+from dbos_pg.run.invoke import Invoke
 from dbos_pg.run.numbering import DurableCall
 from dbos_pg.run.run import Run
 from dbos_pg.run.suspension import Wait
@@ -53,6 +54,9 @@ class SyncRun(Run):
             recorded = None
             if not self._is_stopped_by_cancel(call):
                 self._current, self.cancel_request.is_recovering = call, False
+                if self.host.formats.context_vars:
+                    # A replay skips the call, so what it sets must not reach the body.
+                    operation = just(Invoke(contextvars.copy_context().run, (drive, operation), {}))
                 try:
                     recorded = yield from operation
                 except Interrupted:

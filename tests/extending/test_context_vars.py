@@ -167,3 +167,28 @@ def test_a_debounced_workflow_has_the_context_of_its_input(make_app, db):
 def test_a_bad_list_is_refused(given):
     with pytest.raises(dbos.InvalidArgument, match="context_vars"):
         dbos.DBOS("shop", context_vars=given)
+
+
+@pytest.mark.parametrize("kind", [dbos.step, dbos.transaction])
+def test_what_a_step_sets_ends_with_it_as_a_replay_would_not_see_it(make_app, flavour, kind):
+    app = make_app(context_vars=[tenant, locale])
+
+    @kind
+    @flavour
+    def switch(connection=None):
+        tenant.set("other")
+        locale.set("fr")
+
+    @app.workflow
+    @flavour
+    def child():
+        return [tenant.get(), locale.get()]
+
+    @app.workflow
+    @flavour
+    def parent():
+        yield switch()
+        return [tenant.get(), (yield child())]
+
+    with app:
+        assert under({tenant: "acme"}, parent.start).result(30) == ["acme", ["acme", None]]

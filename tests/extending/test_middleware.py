@@ -103,12 +103,9 @@ def test_hooks_wrap_each_run_attempt_and_start(make_app, recording, flavour, cal
         for each, error in recording.seen["step"]
     ] == [(0, 1, False, "ConnectionError"), (0, 2, False, None), (1, 1, True, None)]
     starts = [
-        (each.queue, each.parent_id, each.is_replay, each.workflow_ids)
-        for each, _ in recording.seen["start"]
+        (each.queue, each.parent_id, each.workflow_ids) for each, _ in recording.seen["start"]
     ]
-    assert ("jobs", None, False, ["w"]) in starts
-    assert starts.count((None, "w", False, ["w-1.2"])) == 1
-    assert starts[-1] == (None, "w", True, ["w-1.2"])
+    assert sorted(starts, key=str) == [("jobs", None, ["w"]), (None, "w", ["w-1.2"])]
 
 
 def test_a_hook_is_on_the_thread_or_task_of_any_kind_of_step(make_app, recording):
@@ -190,9 +187,8 @@ def test_a_start_hook_adds_context_and_a_connection(make_app, db, database_url):
         @contextmanager
         def start(self, start):
             start.connection = db
-            token = mark.set("stamped")
+            mark.set("stamped")
             yield
-            mark.reset(token)
 
     settings = {"middleware": [InTransaction()], "context_vars": [mark]}
     app = make_app(**settings)
@@ -209,6 +205,64 @@ def test_a_start_hook_adds_context_and_a_connection(make_app, db, database_url):
             job()
         assert app.list_workflows() == []
         assert job.start().result(30) == "stamped"
+        assert mark.get() is None
+
+
+def test_a_childs_start_replays_as_it_went_whatever_its_hook_says_now(
+    make_app, flavour, crash_once, caplog
+):
+    class Quota(dbos.Middleware):
+        @contextmanager
+        def start(self, start):
+            if start.parent_id and (start.name == "refused") != crash_once.has_crashed:
+                raise PermissionError
+            yield
+            if start.name == "late":
+                raise LookupError
+
+    app, runs = make_app(middleware=[Quota()]), []
+    names = "refused", "allowed", "late"
+    children = [app.workflow(name=name)(flavour(lambda: 0)) for name in names]
+
+    @app.workflow
+    @flavour
+    def parent():
+        runs.append(seen := [])
+        for child in children:
+            try:
+                seen.append((yield child()))
+            except (PermissionError, LookupError) as error:
+                seen.append(type(error))
+        crash_once()
+
+    with app:
+        parent.start().result(30)
+        assert {each.name for each in app.list_workflows()} == {"parent", "allowed", "late"}
+    assert runs == [[PermissionError, 0, 0]] * 2
+    assert "a start hook failed after" in caplog.text
+
+
+def test_a_step_hook_reaches_the_transaction_that_it_is_in(make_app, flavour):
+    class Tenancy(dbos.Middleware):
+        @contextmanager
+        def step(self, attempt):
+            found.append(dbos.current_transaction())
+            yield
+
+    app, found = make_app(middleware=[Tenancy()]), []
+
+    @dbos.transaction
+    @flavour
+    def look(connection):
+        return found[0] is dbos.current_transaction()
+
+    @app.workflow
+    @flavour
+    def body():
+        return (yield look())
+
+    with app:
+        assert body.start().result(30) is True
 
 
 def test_what_is_no_middleware_is_refused():
