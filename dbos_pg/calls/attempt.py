@@ -13,6 +13,7 @@ from dbos_pg.calls.policy import ONCE, Policy
 from dbos_pg.core.loops import call_on_loop
 from dbos_pg.core.operations import Effect
 from dbos_pg.core.promise import Promise
+from dbos_pg.core.threads import ThreadPool
 from dbos_pg.db.writes import Write
 from dbos_pg.run.context import place
 from dbos_pg.run.fingerprints import Site
@@ -59,9 +60,17 @@ class InThread(Invoke):
                 here.check()
                 return context.run(self.perform)
 
-            result = await here.run.host.step_threads.promise(call).perform_async()
+            result = await self._threads_of(here.run).promise(call).perform_async()
         # A lambda around a coroutine function is a `def` too.
         return await result if inspect.isawaitable(result) else result
+
+    def _threads_of(self, run: Run) -> ThreadPool:
+        return run.host.step_threads
+
+
+class InNestedThread(InThread):
+    def _threads_of(self, run: Run) -> ThreadPool:
+        return run.host.nested_step_threads
 
 
 class StepAttempt:

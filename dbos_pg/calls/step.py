@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
 
-from dbos_pg.calls.attempt import Asked, InThread, StepAttempt, StepStatus
+from dbos_pg.calls.attempt import Asked, InNestedThread, InThread, StepAttempt, StepStatus
 from dbos_pg.calls.nesting import Outermost
 from dbos_pg.calls.policy import ONCE, Policy
 from dbos_pg.calls.progress import NestedStep
@@ -210,7 +210,7 @@ def _start(declared: Step, args: Any, kwargs: Any) -> StepHandle[Any]:
 def _build(here: Place | None, declared: Step, args: Any, kwargs: Any) -> Operation[Any]:
     if not isinstance(here, Run):
         warn_if_in_stray_thread(here, declared.name)
-        body = (Invoke if declared.is_async else InThread)(declared.function, args, kwargs)
+        body = (Invoke if declared.is_async else InNestedThread)(declared.function, args, kwargs)
         return just(_unrecorded(here, declared, body))
     call, operation, result = _prepare(here, declared, args, kwargs)
     return mapped(here.outcome(call, operation), result.load)

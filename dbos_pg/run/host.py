@@ -42,6 +42,8 @@ class Host(Protocol):
     hooks: Hooks
     timers: Timers
     step_threads: ThreadPool
+    # Apart, since the steps on those may be waiting for what a nested step's caller holds.
+    nested_step_threads: ThreadPool
     transactions: TransactionPools
     callers_loop: asyncio.AbstractEventLoop | None
     # True if a run must end where its history does.

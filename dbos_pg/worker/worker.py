@@ -61,6 +61,7 @@ class Worker:
         self.threads = ThreadSlots(config.max_threads, self._on_vacancy)
         self.tasks = TaskSlots(config.max_tasks, self._on_vacancy, callers_loop)
         self.step_threads = ThreadPool("steps", config.max_threads)
+        self.nested_step_threads = ThreadPool("nested steps", config.max_threads)
         self.transactions = TransactionPools(
             engine.settings, config.pool_size, engine.stall_detector
         )
@@ -101,7 +102,7 @@ class Worker:
         self.writer.close()
         self.lease.retire()
         self.transactions.close()
-        for part in (self.threads, self.tasks, self.step_threads):
+        for part in (self.threads, self.tasks, self.step_threads, self.nested_step_threads):
             part.close(0.1 if overdue else 1)
         self.timers.close()
 

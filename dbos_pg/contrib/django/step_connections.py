@@ -11,11 +11,12 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
-from asgiref.sync import ThreadSensitiveContext, sync_to_async
+from asgiref.sync import SyncToAsync, ThreadSensitiveContext, sync_to_async
 from django.db import Error, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 from psycopg import IsolationLevel
@@ -56,6 +57,7 @@ def turn() -> Iterator[None]:
         yield
         return
     token = _current_turn.set(own := _Turn())
+    own.take_thread()
     try:
         yield
     finally:
@@ -68,7 +70,9 @@ async def _async_turn() -> AsyncIterator[None]:
     token = _current_turn.set(own := _Turn())
     is_cut_short = True
     # As for an ASGI request, the ORM gets a thread that no other step's queries can hold up.
-    async with ThreadSensitiveContext():
+    async with ThreadSensitiveContext() as context:
+        executor = ThreadPoolExecutor(1, initializer=own.take_thread)
+        SyncToAsync.context_to_thread_executor[context] = executor
         try:
             yield
             is_cut_short = False
@@ -85,6 +89,7 @@ class _Turn:
         self.has_begun = self.is_over = False
         self._lock = threading.Lock()
         self._has_place = False
+        self._thread: threading.Thread | None = None
         self.opened: list[Any] = []
         # Another step may be using one, so it can only be told to check before its next query.
         for stray in list(_strays):
@@ -93,8 +98,14 @@ class _Turn:
             elif not stray.in_atomic_block:
                 stray.health_check_enabled, stray.health_check_done = True, False
 
+    def take_thread(self) -> None:
+        self._thread = threading.current_thread()
+
     def begin(self) -> None:
         self.has_begun = True
+        # Any other is shared, and a step that has a place may need it before it can give that up.
+        if self._thread is not threading.current_thread():
+            return
         with self._lock:
             if self._has_place or self.is_over:
                 return

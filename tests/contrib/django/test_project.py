@@ -117,3 +117,18 @@ def test_forked_web_processes_with_atomic_requests(project, db):
     project.run("dbos", "worker", "--until-empty")
     notes = dict(db.execute("select text, count(*) from shop_note group by text").fetchall())
     assert notes == {"before the fork": 1, "ordered tea": 4, "tea": 4}
+
+
+def test_a_workflow_that_is_called_leaves_its_callers_connection_alone(project):
+    code = """
+from django.db import connection
+with app:
+    connection.cursor().execute("create temporary table mine ()")
+    note("tea"), note_once("cups")
+    connection.cursor().execute("table mine")
+    try:
+        reads_in_body()
+    except dbos.DBOSError as error:
+        print(error)
+"""
+    assert "body cannot use the database" in project.shell(code)

@@ -96,3 +96,19 @@ def test_steps_that_time_out_give_their_turn_back(project, database_url, db):
         for name in KINDS:
             client.enqueue(name, "last").result(30)
     assert {text for (text,) in db.execute("select text from shop_note")} == {"first", "last"}
+
+
+def test_steps_that_wait_for_a_turn_keep_no_thread_from_its_holder(project, database_url, db):
+    project.settings["DBOS"] = {"STEP_CONNECTIONS": 1, "OPTIONS": {"max_threads": 2}}
+    serve(project, "closing")
+    with dbos.Client(database_url, "django") as client:
+        db.execute("select pg_advisory_lock(7)")
+        handles = [client.enqueue("note_then_borrow_threads", "holder")]
+        wait_until(lambda: count(db, BLOCKED))
+        # More than the loop's executor has threads.
+        for name, many in (("note_in_thread", 33), ("note_on_a_step_thread", 2)):
+            handles += [client.enqueue(name, "waiter") for _ in range(many)]
+        wait_until(lambda: count(db, "select count(*) from dbos.running_steps") == len(handles))
+        db.execute("select pg_advisory_unlock(7)")
+        for handle in handles:
+            handle.result(20)

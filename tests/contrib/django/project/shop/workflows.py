@@ -74,6 +74,24 @@ async def note_in_thread(text: str) -> int:
     return await dbos.run_step_async("write", lambda: asyncio.to_thread(_write, text))
 
 
+@dbos.step
+async def write_then_borrow_threads(text):
+    pid = await sync_to_async(_write)(text)
+    await asyncio.to_thread(int)
+    await dbos.run_step_async("nested", int)
+    return pid
+
+
+@app.workflow
+async def note_then_borrow_threads(text: str) -> int:
+    return await write_then_borrow_threads(text)
+
+
+@app.workflow
+async def note_on_a_step_thread(text: str) -> int:
+    return await dbos.run_step_async("write", _write, text)
+
+
 @dbos.step(timeout=0.2)
 async def write_briefly(text):
     await sync_to_async(_write)(text)
