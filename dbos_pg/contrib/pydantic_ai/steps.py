@@ -22,7 +22,7 @@ from pydantic_ai.models import Model
 from pydantic_core import PydanticSerializationError
 
 import dbos_pg as dbos
-from dbos_pg.contrib.pydantic_ai import internals, retries
+from dbos_pg.contrib.pydantic_ai import deps, internals, retries
 from dbos_pg.contrib.pydantic_ai.retries import Options
 from dbos_pg.contrib.pydantic_ai.serialization import CODEC, pack_error, unpack_error
 
@@ -146,6 +146,8 @@ class _Body:
             is_model = self._operation.config_role == "model"
             stack.callback(in_model_step.reset, in_model_step.set(is_model))
             if self.ctx is not None:
+                if not is_model:
+                    stack.enter_context(deps.watched(self._name, self.ctx.deps))
                 ctx = stack.enter_context(internals.apart(self.ctx, usage=usage))
                 params = replace(params, **{self._field: ctx})
             result = await self._operation.handler(params)

@@ -1,7 +1,7 @@
 import asyncio
 import threading
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -339,3 +339,37 @@ def test_delegates_of_a_body_tool_and_of_a_capability_are_counted_once(app, repl
     _, usage, _ = replayed(lambda: summary(agent.run("hello")))
     assert (usage.requests, len(helper_script.requests)) == (4, 2)
     assert step_names(app) == ["capability__briefing.brief", *["model.request"] * 3]
+
+
+@dataclass
+class Shopper:
+    cart: dict = field(default_factory=lambda: {"items": []})
+    visits: int = 0
+    client: object = field(default_factory=threading.Event)
+    _cache: list = field(default_factory=list)
+
+
+@pytest.mark.parametrize(
+    ("change", "path"),
+    [
+        (lambda deps: deps.cart["items"].append("tea"), "deps.cart['items']"),
+        (lambda deps: setattr(deps, "visits", 1), "deps.visits"),
+        (lambda deps: (deps.client.set(), deps._cache.append(1)), None),
+    ],
+)
+def test_a_tool_that_changes_deps_is_named(start, caplog, change, path):
+    agent = agent_of(Script([("shop", {})]), deps_type=Shopper)
+
+    @agent.tool
+    def shop(ctx: RunContext[Shopper]) -> None:
+        change(ctx.deps)
+
+    async def body():
+        deps = Shopper()
+        deps.cart["itself"] = deps.cart
+        return (await agent.run("hello", deps=deps)).output
+
+    assert start(body).result(30) == "done"
+    warnings = [each.partition(", which")[0] for each in caplog.messages if "deps" in each]
+    step = "bot__function_toolset__<agent>.call_tool:shop"
+    assert warnings == ([f"step {step!r} changed {path}"] if path else [])
