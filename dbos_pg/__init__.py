@@ -8,6 +8,7 @@ from dbos_pg.api.composing import (
     select_workflow,
     select_workflow_async,
 )
+from dbos_pg.api.external import external
 from dbos_pg.api.handle import WorkflowHandle
 from dbos_pg.api.in_workflow import (
     ask,
@@ -25,6 +26,7 @@ from dbos_pg.api.messaging import Message
 from dbos_pg.api.options import INHERIT
 from dbos_pg.api.queues import RateLimit
 from dbos_pg.api.rows import (
+    AuditEntry,
     ForgottenRecord,
     ForgottenStep,
     RecordedStep,
@@ -99,6 +101,7 @@ __all__ = [
     "DBOS",
     "INHERIT",
     "AttemptInfo",
+    "AuditEntry",
     "AwaitedWorkflowCancelled",
     "CancelRequested",
     "CancellationToken",
@@ -157,6 +160,7 @@ __all__ = [
     "current_transaction",
     "deprecate_patch",
     "deprecate_patch_async",
+    "external",
     "get_event",
     "get_event_async",
     "idempotency_key",

@@ -13,6 +13,7 @@ from typing import Any, Self, Unpack
 import psycopg
 from psycopg import sql
 
+from dbos_pg.api.external import External
 from dbos_pg.api.launches import launched, unlaunched_homes, worker_of
 from dbos_pg.api.listing import Listing
 from dbos_pg.api.managing import Managing
@@ -142,6 +143,8 @@ class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
                 self.register(
                     *(each for each in vars(given).values() if isinstance(each, Workflow))
                 )
+            elif isinstance(given, External):
+                continue
             elif isinstance(given, Workflow):
                 self._register(given._definition)
             else:

@@ -7,6 +7,7 @@ from typing import Any, TypeGuard
 
 from dbos_pg.api.engine_access import EngineAccess
 from dbos_pg.api.rows import (
+    AuditEntry,
     ForgottenRecord,
     ForgottenStep,
     RecordedStep,
@@ -142,6 +143,19 @@ class Listing(EngineAccess):
         read = partial(read_rows, call=call, kind=ForgottenRecord)
         return self._operate("listForgottenSteps", read, list[ForgottenRecord])
 
+    def _list_audit_log(
+        self, subject: str | None = None, *, before_id: int | None = None, max_rows: int = 100
+    ) -> Operation[list[AuditEntry]]:
+        """Who changed what, newest first. For the next page, pass the last `entry_id`."""
+        require_text(subject=subject)
+        if before_id is not None and not isinstance(before_id, int):
+            raise InvalidArgument(f"before_id must be an entry_id, not {before_id!r}")
+        most = require_count("max_rows", max_rows)
+        call = Call("list_audit_log", subject=subject, before_id=before_id, max_rows=most)
+        read = partial(read_rows, call=call, kind=AuditEntry)
+        return self._operate("listAuditLog", read, list[AuditEntry])
+
+    list_audit_log, list_audit_log_async = twins(_list_audit_log)
     explain_steps, explain_steps_async = twins(_explain_steps)
     list_forgotten_steps, list_forgotten_steps_async = twins(_list_forgotten_steps)
     running_steps, running_steps_async = twins(_running_steps)

@@ -230,10 +230,22 @@ class Managing(EngineAccess):
         call = Call("set_retention", keep=interval, application=self._application)
         return self._forward("setRetention", call)
 
-    def _grant_access(self, role: str, level: str) -> Operation[None]:
-        """Let a role act as a "producer", "reader", "operator" or "worker"."""
+    def _set_audit_retention(self, keep: Duration | None) -> Operation[None]:
+        """Have workers delete audit entries older than `keep`. None keeps them for ever."""
+        call = Call("set_audit_retention", keep=to_interval("keep", keep) or NULL)
+        return self._forward("setAuditRetention", call)
+
+    def _grant_access(
+        self, role: str, level: str, application: str | None = None
+    ) -> Operation[None]:
+        """Let a role act as a "producer", "reader", "operator" or "worker".
+
+        A worker of one `application` may make only the calls of a simple worker.
+        """
         require_string(role=role, level=level)
-        return self._forward("grantAccess", Call("grant_access", role=role, level=level))
+        require_text(application=application)
+        call = Call("grant_access", role=role, level=level, application=application)
+        return self._forward("grantAccess", call)
 
     def _revoke_access(self, role: str) -> Operation[None]:
         """Take every level of access from a role."""
@@ -264,6 +276,7 @@ class Managing(EngineAccess):
     recover_workflows, recover_workflows_async = twins(_recover_workflows)
     set_latest_version, set_latest_version_async = twins(_set_latest_version)
     set_retention, set_retention_async = twins(_set_retention)
+    set_audit_retention, set_audit_retention_async = twins(_set_audit_retention)
     grant_access, grant_access_async = twins(_grant_access)
     revoke_access, revoke_access_async = twins(_revoke_access)
 

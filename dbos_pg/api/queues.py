@@ -32,6 +32,7 @@ class QueueSettings(TypedDict, total=False):
     partition_worker_concurrency: int | None
     partition_rate_limit: RateLimit | None
     polling_interval: Duration | None
+    strict: bool
 
 
 OnConflict = Literal["if_latest_version", "always", "never"]
@@ -96,7 +97,7 @@ def registration(
         version=version,
         on_conflict=on_conflict,
         declared=declared,
-        **_arguments(settings),
+        **{"strict": False, **_arguments(settings)},
     )
 
 
@@ -105,7 +106,11 @@ def _arguments(settings: QueueSettings) -> dict[str, Any]:
     arguments: dict[str, Any] = {}
     value: Any
     for name, value in settings.items():
-        if value is None:
+        if name == "strict":
+            if not isinstance(value, bool):
+                raise InvalidArgument(f"strict must be True or False, not {value!r}")
+            arguments[name] = value
+        elif value is None:
             arguments[name] = NULL
         elif name == "polling_interval":
             arguments[name] = to_interval(name, value)

@@ -187,8 +187,25 @@ class StoredMessage:
     serialization: str | None
 
 
+@dataclass(frozen=True)
+class AuditEntry:
+    """A row of dbos.audit_log."""
+
+    entry_id: int
+    done_at: datetime
+    action: str
+    subject_kind: str
+    subject: str
+    detail: dict[str, Any] | None
+    role_name: str
+    login_name: str
+    actor: str | None
+    client: str | None
+    client_address: str | None
+
+
 _COLUMNS = [each.name for each in fields(WorkflowStatus) if each.default is not None]
-_QUERY = f"select {', '.join(_COLUMNS)} from dbos.workflows where workflow_id = %s"
+_QUERY = f"select {', '.join(_COLUMNS)} from dbos.visible_workflows where workflow_id = %s"
 
 
 def read_status(connection: Connection, workflow_id: str) -> WorkflowStatus:

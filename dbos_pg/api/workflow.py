@@ -18,6 +18,7 @@ from dbos_pg.core.function_like import looks_async, real_function
 from dbos_pg.core.operations import Operation, drive, mapped
 from dbos_pg.db.writes import Item
 from dbos_pg.errors import InvalidArgument, NotLaunched, WrongInstance
+from dbos_pg.payloads import Format
 from dbos_pg.run.context import place
 from dbos_pg.run.definition import Definition
 from dbos_pg.run.run import Run
@@ -125,33 +126,39 @@ class Workflow(Generic[P, R, C]):
         definition = self._definition
         format = (worker.formats if worker else app._formats).choose(definition.serialization)
         name, class_name, config_name = definition.key
-        is_direct = self._options.get("queue") is None and not self._debouncing
-        if worker is None:
-            is_direct, version = False, unlaunched_homes[definition][1]
-        else:
-            # A queued row with no version goes to whichever is the latest by then.
-            version = worker.lease.version if is_direct else worker.config.version
         request = to_request(
             self._options,
             workflow_name=name,
             class_name=class_name,
             config_name=config_name,
-            application=app._application,
-            version=version,
             serialization=format.tag,
         )
-        request |= {"direct": is_direct, **self._debouncing}
+        request |= {**self._destination(worker, app), **self._debouncing}
         if many:
             request["many"] = True
-        request["inputs"] = [format.dump_input(*call, definition.arguments) for call in calls]
+        request["inputs"] = [self._input(format, *call) for call in calls]
         connection = self._options.get("connection")
-        local = None if worker is None else (worker, definition)
+        local = (worker, definition) if worker and request.get("direct") else None
         started = start_workflows(app, request, connection, local, is_awaited=is_awaited)
         loop = worker.callers_loop if worker and definition.is_async else None
         return mapped(
             started,
             lambda ids: [WorkflowHandle(app, each, definition.returns, loop) for each in ids],
         )
+
+    def _destination(self, worker: Worker | None, app: EngineAccess) -> Item:
+        """The keys of a request that say who is to run it."""
+        is_direct = self._options.get("queue") is None and not self._debouncing
+        if worker is None:
+            is_direct, version = False, unlaunched_homes[self._definition][1]
+        else:
+            # A queued row with no version goes to whichever is the latest by then.
+            version = worker.lease.version if is_direct else worker.config.version
+        destination = {"application": app._application, "direct": is_direct, "fits": True}
+        return destination if version is None else {**destination, "version": version}
+
+    def _input(self, format: Format, args: Any, kwargs: Any) -> str:
+        return format.dump_input(args, kwargs, self._definition.arguments)
 
     def _call(self, args: Any, kwargs: Any) -> Operation[R]:
         started = self._start(args, kwargs, is_awaited=True)

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from dbos_pg.cli.audit import audit_log
 from dbos_pg.cli.check import check
 from dbos_pg.cli.dev import dev
 from dbos_pg.cli.groups import queue, schedule, workflow
@@ -34,6 +35,7 @@ cli.command()(schema)
 cli.command(context_settings={"allow_extra_args": True})(worker)
 cli.command(cls=DiscreetCommand)(status)
 cli.command(cls=DiscreetCommand)(check)
+cli.command(cls=DiscreetCommand)(audit_log)
 cli.add_typer(workflow)
 cli.add_typer(queue)
 cli.add_typer(schedule)

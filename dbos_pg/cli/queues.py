@@ -19,6 +19,9 @@ Rate = Annotated[str | None, text_option(metavar="RATE", help="Such as 100/min, 
 Partition = Annotated[str | None, text_option(metavar="N", help="For each partition.")]
 PartitionRate = Annotated[str | None, text_option(metavar="RATE", help="For each partition.")]
 Polling = Annotated[timedelta | None, duration_option(help="How often workers look.")]
+Strict = Annotated[
+    bool | None, typer.Option(help="Refuse unknown workflows, and arguments that do not fit.")
+]
 
 
 def list_queues(as_json: AsJson = False, database_url: DatabaseUrl = None) -> None:
@@ -42,6 +45,7 @@ def register(
     polling_interval: Polling = None,
     application: Application = None,
     database_url: DatabaseUrl = None,
+    strict: Strict = False,
 ) -> None:
     """Create a queue, or overwrite all its settings."""
     call(
@@ -51,6 +55,7 @@ def register(
         application=application,
         on_conflict="always",
         polling_interval=polling_interval,
+        strict=strict,
         **_limits("", concurrency, worker_concurrency, rate_limit),
         **_limits(
             "partition_", partition_concurrency, partition_worker_concurrency, partition_rate_limit
@@ -69,10 +74,12 @@ def update(
     partition_rate_limit: PartitionRate = None,
     polling_interval: Polling = None,
     database_url: DatabaseUrl = None,
+    strict: Strict = None,
 ) -> None:
     """Change the settings that are given."""
     settings = {
         "polling_interval": polling_interval,
+        "strict": strict,
         **_limits("", concurrency, worker_concurrency, rate_limit),
         **_limits(
             "partition_", partition_concurrency, partition_worker_concurrency, partition_rate_limit
@@ -132,6 +139,8 @@ def _summary(row: Row) -> Row:
     elif not row["is_registered"] and name == row["name"]:
         name += " (unknown)"
     limits = [_describe_limits(row, ""), _describe_limits(row, "partition_")]
+    if row["is_strict"]:
+        limits.append("strict")
     return {
         "queue": name,
         "ready": row["enqueued"],

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Union, get_args, get_origin
 
 from dbos_pg.errors import SerializationError
 from dbos_pg.payloads.annotations import signature_of
-from dbos_pg.payloads.fields import aliases_of
+from dbos_pg.payloads.fields import aliases_of, describe_fields
 from dbos_pg.payloads.hints import Hint, parse
 from dbos_pg.payloads.reading import Reading, parse_marked
 from dbos_pg.payloads.records import field_names, is_model, is_record
@@ -81,6 +81,26 @@ class Arguments:
         except TypeError as error:
             raise self._misfit(str(error)) from None
         return tuple(args), kwargs
+
+    def describe(self) -> dict[str, Any]:
+        """What SQL checks an enqueue against. It must pass all that `read` would."""
+        described = {
+            "positional": [each.name for each in self._positional],
+            "named": list(self._named),
+            "required": [
+                each.name
+                for each in self._parameters
+                if each.default is Parameter.empty and each.kind in (*_POSITIONAL, *_NAMED)
+            ],
+            "more_positional": Parameter.VAR_POSITIONAL in self._rest,
+            "more_named": Parameter.VAR_KEYWORD in self._rest,
+        }
+        try:
+            cls = self._sole_record
+            return described if cls is None else {**described, "fields": describe_fields(cls)}
+        except Exception:
+            # The hint cannot be resolved yet, so it may be of any record.
+            return {**described, "fields": {"more_named": True}}
 
     def pair(self, given: Call, rebuilt: Call) -> Iterator[tuple[str, Hint, Any, Any]]:
         """Each argument's name and hint, with what was given and what the workflow would get."""

@@ -110,6 +110,37 @@ def aliases_of(cls: type) -> set[str]:
     return set()
 
 
+def describe_fields(cls: type) -> dict[str, Any]:
+    """The keys that a record takes, and those that it needs, as `Arguments.describe` gives them."""
+    schema = list(nodes(TypeAdapter(cls).core_schema))
+    own = next(it for it in schema if it.get("cls") is cls)
+    fields = declared_fields(own)
+    # A validator that sees the raw input may take any keys.
+    decorators = getattr(cls, "__pydantic_decorators__", None)
+    validators = (
+        [*decorators.model_validators.values(), *decorators.root_validators.values()]
+        if decorators
+        else []
+    )
+    if not fields or own.get("custom_init") or any(it.info.mode != "after" for it in validators):
+        return {"more_named": True}
+    keys = {it.name: {it.written_key, *(str(path[0]) for path in it.paths)} for it in fields}
+    return {
+        "named": sorted(set().union(*keys.values())),
+        "required": [
+            it.written_key
+            for it in fields
+            if len(keys[it.name]) == 1 and it.schema["type"] != "default" and _is_given(cls, it)
+        ],
+        "more_named": own.get("config", {}).get("extra_fields_behavior") == "allow",
+    }
+
+
+def _is_given(cls: type, field: Field) -> bool:
+    declared = getattr(cls, "__dataclass_fields__", {}).get(field.name)
+    return declared is None or bool(declared.init)
+
+
 def respell(node: Any, data: Any, shared: dict[str, Any]) -> bool:
     """Move fields from the keys that records write to those that they read. True if any moved."""
     if not isinstance(data, (dict, list)):

@@ -45,6 +45,7 @@ class Definition:
             "max_recovery_attempts": self.max_recovery_attempts,
             "description": storable(inspect.getdoc(self.function) or "") or None,
             "arguments_schema": arguments_schema(self.function),
+            "parameters": self.arguments.describe(),
             "result_schema": result_schema(self.returns),
         }
 

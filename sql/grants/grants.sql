@@ -8,6 +8,7 @@ begin
         select listed.signature, routine.prokind
         from dbos._listed_routines() as listed
         inner join pg_catalog.pg_proc as routine on routine.oid = listed.signature
+        where listed.level <> 'anyone'
     loop
         execute format('revoke all on routine %s from public', v_routine.signature);
         -- A procedure that commits can have neither setting.
@@ -21,14 +22,18 @@ begin
 
     -- Each role with a level gets what this release adds to it.
     for v_grant in
-        select pg_get_userbyid(acl.grantee)::text as role, known.level
+        select acl.grantee::regrole as role, known.level
         from unnest(dbos._access_levels()) as known (level)
         inner join pg_catalog.pg_proc as routine
             on routine.oid = dbos._badge(known.level)::regprocedure
         cross join lateral aclexplode(routine.proacl) as acl
         where acl.grantee not in (0, routine.proowner)
+        union
+        select to_regrole(quote_ident(granted.role_name)), 'simple_worker'
+        from dbos.worker_roles as granted
+        where dbos._is_simple_worker(to_regrole(quote_ident(granted.role_name)))
     loop
-        perform dbos.grant_access(v_grant.role, v_grant.level);
+        perform dbos._grant(v_grant.role, v_grant.level);
     end loop;
 
     -- The official functions were open to every role that could write the tables.

@@ -12,7 +12,8 @@ begin
         from dbos._listed_routines() as listed
         inner join pg_catalog.pg_proc as routine on routine.oid = listed.signature
         inner join pg_catalog.pg_language as lang on routine.prolang = lang.oid
-        where listed.level <> 'trigger' and routine.prokind = 'f' and lang.lanname = 'plpgsql'
+        where listed.level not in ('trigger', 'anyone')
+            and routine.prokind = 'f' and lang.lanname = 'plpgsql'
     loop
         execute format(
             'alter function %s set plan_cache_mode = force_generic_plan set jit = off '

@@ -15,7 +15,8 @@ select
             and dbos._workflow_key(known.name, known.class_name, known.config_name)
             = any(worker.sync_workflows || worker.async_workflows)
             and dbos._is_alive(worker)
-    ) as live_workers
+    ) as live_workers,
+    known.parameters
 from dbos.workflow_types as known;
 comment on view dbos.catalog is
 'What can be enqueued: each workflow that a worker has registered, with its JSON Schemas.';
@@ -30,3 +31,5 @@ comment on column dbos.catalog.arguments_schema is
 comment on column dbos.catalog.result_schema is
 'JSON Schema of its result. Null if its type hint has none.';
 comment on column dbos.catalog.live_workers is 'How many live workers have it, of any version.';
+comment on column dbos.catalog.parameters is
+'The names that an enqueue''s arguments are checked against. Null if they are not checked.';

@@ -62,14 +62,22 @@ select
     found.workflows,
     found.detail,
     found.hint
-from dbos._vacuum_problems() as found;
+from dbos._vacuum_problems() as found
+union all
+select
+    found.problem,
+    found.subject,
+    found.workflows,
+    found.detail,
+    found.hint
+from dbos._index_problems() as found;
 comment on view dbos.problems is
 'All that needs a person. Workflows with one problem share a row, whose subject is one of them.';
 
 comment on column dbos.problems.problem is
 'A stable word. For workflows, a reason of dbos.explain_workflow.';
 comment on column dbos.problems.subject is
-'A workflow id, schedule name, process id, prepared transaction or replication slot.';
+'A workflow id, schedule name, process id, prepared transaction, replication slot or index.';
 comment on column dbos.problems.workflows is 'How many workflows share the problem.';
 comment on column dbos.problems.detail is 'The problem in plain words.';
 comment on column dbos.problems.hint is 'What would help the subject. Fill in any ''...'' first.';

@@ -49,7 +49,8 @@ select
     queue.partition_rate_limit_max as partition_rate_limit,
     dbos._to_interval(queue.partition_rate_limit_period_sec::numeric * 1000)
         as partition_rate_period,
-    dbos._to_interval(queue.polling_interval_sec::numeric * 1000) as polling_interval
+    dbos._to_interval(queue.polling_interval_sec::numeric * 1000) as polling_interval,
+    coalesce(queue.is_strict, false) as is_strict
 from dbos.queues as queue
 full join counted on queue.name = counted.name;
 comment on view dbos.queue_stats is
@@ -78,3 +79,5 @@ comment on column dbos.queue_stats.partition_rate_limit is 'As rate_limit, for e
 comment on column dbos.queue_stats.partition_rate_period is 'The window of partition_rate_limit.';
 comment on column dbos.queue_stats.polling_interval is
 'How often workers look when nothing wakes them.';
+comment on column dbos.queue_stats.is_strict is
+'Whether it refuses unknown workflows, and arguments that do not fit.';

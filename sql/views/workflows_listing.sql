@@ -112,7 +112,8 @@ create or replace function dbos.list_workflows(
     any_of jsonb default null
 )
 returns setof dbos.workflows
-language plpgsql
+-- Stable, so that the narrowing and the page are of one snapshot.
+language plpgsql stable
 set plan_cache_mode = force_custom_plan set jit = off as $$
 #variable_conflict use_variable
 declare
@@ -134,10 +135,11 @@ declare
     v_limit constant integer := dbos._checked_count('max_rows', max_rows);
     v_cursor constant bigint := dbos._to_instant(after_created_at);
     v_ascends constant boolean := coalesce(oldest_first, false);
-    v_from constant bigint :=
+    v_from bigint :=
         greatest(dbos._to_instant(created_after), case when v_ascends then v_cursor end);
-    v_to constant bigint :=
+    v_to bigint :=
         least(dbos._to_instant(created_before) - 1, case when not v_ascends then v_cursor end);
+    v_ids text[];
 begin
     if (after_created_at is null) <> (after_id is null) then
         perform dbos._refuse('after_created_at and after_id go together');
@@ -145,6 +147,9 @@ begin
     perform dbos._checked_attributes(given.part) from unnest(v_attributes) as given (part);
     -- An empty text would be found in every error.
     perform dbos._checked_text('error', given.part, 65536) from unnest(v_errors) as given (part);
+
+    select narrowed.first_at, narrowed.last_at, narrowed.ids into v_from, v_to, v_ids
+    from dbos._narrow_listing(v_names, v_versions, v_queues, v_from, v_to) as narrowed;
 
     return query
     select
@@ -161,7 +166,8 @@ begin
     from unnest(array(
         select workflow.workflow_uuid
         from dbos.workflow_status as workflow
-        where (v_statuses is null or workflow.status = any(v_statuses))
+        where (v_ids is null or workflow.workflow_uuid = any(v_ids))
+            and (v_statuses is null or workflow.status = any(v_statuses))
             and (v_names is null or workflow.name = any(v_names))
             and (
                 v_queues is null

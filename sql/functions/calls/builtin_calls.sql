@@ -102,6 +102,13 @@ begin
 end;
 $$;
 
+-- By its first key, since parsing a record would mean parsing its payload.
+create or replace function dbos._is_waiting(p_answer json)
+returns boolean
+language sql stable as $$
+    select starts_with(p_answer::text, '{"wake_at"');
+$$;
+
 -- Safe to repeat, which is also how a waiting step looks again.
 -- Locks: each item's workflow, skipping the busy ones. Raises: 22023, 23503.
 create or replace function dbos.perform_steps(items jsonb)
@@ -116,8 +123,7 @@ begin
         verdict := dbos._fence(v_item ->> 'workflow_id', v_item ->> 'token');
         if verdict = 'done' then
             detail := dbos._perform(v_item);
-            -- By its first key, since parsing a record would mean parsing its payload.
-            if starts_with(detail::text, '{"wake_at"') then
+            if dbos._is_waiting(detail) then
                 verdict := 'waiting';
             end if;
         end if;

@@ -44,6 +44,7 @@ begin
     where workflow.workflow_uuid = p_id;
 
     v_child := dbos._draft_workflow(p_request);
+    perform dbos._check_inputs(v_child, p_request);
     v_child.is_awaited := true;
     v_child.authenticated_user := v_parent.authenticated_user;
     v_child.assumed_role := v_parent.assumed_role;
@@ -168,6 +169,7 @@ create or replace function dbos.first_finished(workflow_ids text[])
 returns text
 language plpgsql stable as $$
 begin
+    perform dbos._check_may_read(workflow_ids);
     return (
         select candidate.id
         from unnest(workflow_ids) with ordinality as candidate (id, position)

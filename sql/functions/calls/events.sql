@@ -30,7 +30,8 @@ language plpgsql stable as $$
 begin
     perform
         dbos._checked_id('workflow_id', dbos._required('workflow_id', workflow_id)),
-        dbos._required_name('key', key);
+        dbos._required_name('key', key),
+        dbos._check_may_read(array[workflow_id]);
 
     return query
     select event.value, event.serialization

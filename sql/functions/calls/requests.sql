@@ -57,6 +57,7 @@ declare
     v_is_read boolean;
     v_status text;
 begin
+    perform dbos._check_may_read(array[workflow_id]);
     select stored.output, stored.error, stored.serialization, sent.consumed
     into output, error, serialization, v_is_read
     from dbos.requests as stored
@@ -115,7 +116,7 @@ language plpgsql as $$
 #variable_conflict use_variable
 declare
     v_started constant timestamptz := clock_timestamp();
-    v_pause double precision := 0.002;
+    v_pause double precision;
     v_request_id text;
 begin
     perform dbos._checked_duration('timeout', dbos._to_ms(timeout));
@@ -128,13 +129,10 @@ begin
         select answer.status, dbos._to_json(answer.output), dbos._to_json(answer.error)
         into status, reply, error
         from dbos.request_outcome(workflow_id, v_request_id) as answer;
-        commit;
-        exit when status <> 'waiting' or clock_timestamp() - v_started >= timeout;
-
-        perform pg_sleep(v_pause);
-        commit;
-        v_pause := least(v_pause * 1.5, 0.05);
+        exit when status <> 'waiting' or dbos._is_time_up(v_started, timeout);
+        call dbos._pause(v_pause);
     end loop;
+    commit;
 end;
 $$;
 comment on procedure dbos.ask_workflow is

@@ -6,11 +6,12 @@ begin
 end;
 $$;
 
--- Gives no row for an unknown id.
+-- Gives no row for an unknown id. Raises: 42501.
 create or replace function dbos.workflow_outcomes(workflow_ids text[])
 returns table (workflow_id text, status text, output text, error text, serialization text)
 language plpgsql stable as $$
 begin
+    perform dbos._check_may_read(workflow_ids);
     return query
     select
         workflow.workflow_uuid,
@@ -68,36 +69,3 @@ end;
 $$;
 comment on function dbos.workflow_result is
 'The status of a workflow and, once it has ended, its output or error.';
-
--- Commits between looks, so that no snapshot outlives one pause. Raises: DB002.
-create or replace procedure dbos.wait_workflow(
-    workflow_id text,
-    timeout interval default null,
-    inout status text default null,
-    inout output json default null,
-    inout error json default null
-)
-language plpgsql as $$
-#variable_conflict use_variable
-declare
-    v_started constant timestamptz := clock_timestamp();
-    v_pause double precision := 0.002;
-begin
-    if timeout < interval '0' then
-        raise exception 'timeout must not be negative' using errcode = '22023';
-    end if;
-
-    loop
-        select result.status, result.output, result.error into status, output, error
-        from dbos.workflow_result(workflow_id) as result;
-        exit when not dbos._is_active(status) or clock_timestamp() - v_started >= timeout;
-
-        commit;
-        perform pg_sleep(v_pause);
-        commit;
-        v_pause := least(v_pause * 1.5, 0.05);
-    end loop;
-end;
-$$;
-comment on procedure dbos.wait_workflow is
-'Gives workflow_result when the workflow ends or time is up. Not for use in a transaction.';

@@ -116,7 +116,7 @@ declare
     v_status text;
     v_last record;
 begin
-    perform dbos._required_name('key', key);
+    perform dbos._required_name('key', key), dbos._check_may_read(array[workflow_id]);
     if dbos._required('start', start) < 0 then
         perform dbos._refuse('start must not be negative');
     end if;

@@ -154,6 +154,28 @@ begin
 end;
 $$;
 
+-- Claims under a token, unless that holds workflows already. Gives how many it holds.
+create or replace function dbos._claim_once(
+    p_worker dbos.worker_leases, p_token text, p_room integer[], p_now bigint
+)
+returns bigint
+language plpgsql as $$
+declare
+    v_count bigint;
+begin
+    -- The call whose reply was lost may still be running, with rows that cannot be seen yet.
+    perform pg_advisory_xact_lock(hashtextextended('dbos_pg claim ' || p_token, 0));
+
+    select count(*) into v_count from dbos._held_by(p_token);
+    if v_count > 0 then
+        return v_count;
+    end if;
+    perform dbos._release_delayed(p_worker.application_name, p_now);
+    perform dbos._deliver_signals(p_now, true);
+    return dbos._slots_in(p_room) - dbos._slots_in(dbos._claim(p_worker, p_token, p_room, p_now));
+end;
+$$;
+
 -- Safe to repeat: the same claim_id gives the same workflows again, and claims no more.
 -- Locks: the claim_id, the worker's key, then the claimed rows, skipping the busy ones.
 -- Raises: DB003.
@@ -195,17 +217,7 @@ begin
         perform dbos._unknown_worker(worker_id);
     end if;
 
-    -- The call whose reply was lost may still be running, with rows that cannot be seen yet.
-    perform pg_advisory_xact_lock(hashtextextended('dbos_pg claim ' || v_token, 0));
-
-    select count(*) into v_count from dbos._held_by(v_token);
-    if v_count = 0 then
-        perform dbos._release_delayed(v_worker.application_name, v_now);
-        perform dbos._deliver_signals(v_now, true);
-        v_count := dbos._slots_in(v_room)
-            - dbos._slots_in(dbos._claim(v_worker, v_token, v_room, v_now));
-    end if;
-
+    v_count := dbos._claim_once(v_worker, v_token, v_room, v_now);
     v_claimed_at := dbos._now_ms();
     v_most_bytes := dbos._share_of_budget(v_worker.log_format, v_count);
 

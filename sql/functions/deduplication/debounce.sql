@@ -51,6 +51,8 @@ begin
             least(p_row.delay_until_epoch_ms, workflow.debounce_deadline_epoch_ms),
         serialization = p_row.serialization,
         context = p_row.context,
+        -- The input is no longer that of the role which enqueued it.
+        producer = p_row.producer,
         application_version = p_row.application_version,
         updated_at = p_row.created_at
     where workflow.queue_name = p_row.queue_name

@@ -44,7 +44,7 @@ begin
             authenticated_user, assumed_role, authenticated_roles, attributes, serialization,
             is_debounced, debounce_deadline_epoch_ms, forked_from, schedule_name,
             parent_workflow_id, is_awaited, traceparent, created_at, updated_at,
-            log_format, began_at, seed, context
+            log_format, began_at, seed, context, producer
         )
         select
             wanted.id, p_row.status, p_row.name, p_row.class_name, p_row.config_name,
@@ -61,7 +61,7 @@ begin
             p_row.parent_workflow_id, p_row.is_awaited, p_row.traceparent,
             p_row.created_at, p_row.created_at,
             p_row.log_format, p_row.began_at, coalesce(p_row.seed, gen_random_uuid()),
-            p_row.context
+            p_row.context, p_row.producer
         from unnest(p_ids) as wanted (id)
         on conflict do nothing
         returning workflow.workflow_uuid

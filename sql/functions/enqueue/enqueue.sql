@@ -4,9 +4,12 @@
 create or replace function dbos._enqueue(p_request jsonb, p_inputs text[])
 returns text[]
 language plpgsql as $$
+declare
+    v_row constant dbos.workflow_status := dbos._draft_workflow(p_request);
 begin
+    perform dbos._check_inputs(v_row, p_request, p_inputs);
     return dbos._create_workflows(
-        dbos._draft_workflow(p_request),
+        v_row,
         p_request,
         array(select dbos._new_id() from generate_series(1, cardinality(p_inputs))),
         p_inputs
@@ -153,9 +156,12 @@ comment on function dbos.enqueue_many is
 create or replace function dbos.submit_workflows(request jsonb)
 returns text[]
 language plpgsql as $$
+declare
+    v_row constant dbos.workflow_status := dbos._draft_workflow(request);
 begin
+    perform dbos._check_inputs(v_row, request);
     return dbos._create_workflows(
-        dbos._draft_workflow(request),
+        v_row,
         request,
         dbos._text_array(request -> 'ids'),
         dbos._text_array(request -> 'inputs')

@@ -70,7 +70,13 @@ language plpgsql as $$
 declare
     v_title constant text := dbos._workflow_title(p_row.name, p_row.class_name, p_row.config_name);
     v_live record;
+    v_sql dbos.sql_workflows;
 begin
+    select known.* into v_sql
+    from dbos.sql_workflows as known
+    where known.name = p_row.name
+        and coalesce(known.application_name = p_row.application_name, true);
+
     select
         count(*) as with_code,
         count(*) filter (where suits.version) as with_version,
@@ -120,6 +126,11 @@ begin
                     ', ' || quote_literal(v_live.some_version)
                 )
             end;
+    elsif v_sql.name is not null then
+        return query select
+            'no_worker_for_name',
+            format('It is a SQL workflow, and role %L is not in dbos.work().', v_sql.role_name),
+            format('call dbos.work(application => %L);', v_sql.application_name);
     elsif exists (
         select from dbos.worker_leases as worker
         where coalesce(worker.application_name = p_row.application_name, true)

@@ -104,6 +104,10 @@ language sql set jit = off as $$
         select true from dbos.operation_outputs as step
         where step.workflow_uuid = workflow.workflow_uuid and step.function_id >= 2500
         limit 1
+    ) and not exists (
+        -- It is never replayed.
+        select from dbos.sql_workflows as known
+        where known.application_name = workflow.application_name and known.name = workflow.name
     )
     group by workflow.application_name, workflow.name;
 $$;

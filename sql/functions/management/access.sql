@@ -42,8 +42,11 @@ create or replace function dbos._lists_for(p_level text)
 returns text[]
 language sql immutable as $$
     select case p_level
-        when 'operator' then array['producer', 'reader', 'operator']
-        when 'worker' then array['producer', 'reader', 'operator', 'worker']
+        when 'producer' then array['producer', 'results']
+        when 'reader' then array['reader', 'results']
+        when 'operator' then array['producer', 'reader', 'results', 'operator']
+        when 'worker'
+            then array['producer', 'reader', 'results', 'operator', 'simple_worker', 'worker']
         else array[p_level]
     end;
 $$;
@@ -75,28 +78,67 @@ begin
 end;
 $$;
 
+-- p_level is a level, or `simple_worker` for a worker of certain applications.
+create or replace function dbos._grant(p_role regrole, p_level text)
+returns void
+language plpgsql as $$
+begin
+    execute format('grant usage on schema dbos to %s', p_role);
+    if p_level = 'producer' then
+        execute format('grant select on dbos.visible_workflows to %s', p_role);
+    elsif p_level <> 'simple_worker' then
+        execute format('grant select on all tables in schema dbos to %s', p_role);
+    end if;
+    execute format('grant execute on routine %s to %s', concat_ws(
+        ', ', to_regprocedure(dbos._badge(p_level)), (
+            select string_agg(listed.signature::text, ', ')
+            from dbos._listed_routines() as listed
+            where listed.level = any(dbos._lists_for(p_level))
+        )
+    ), p_role);
+end;
+$$;
+
+create or replace function dbos._is_simple_worker(p_role regrole)
+returns boolean
+language sql stable as $$
+    select has_function_privilege(p_role, 'dbos.close_worker(text)', 'execute');
+$$;
+
 -- Only the schema's owner may call it. Safe to repeat. Raises: 22023.
-create or replace function dbos.grant_access(role text, level text)
+create or replace function dbos.grant_access(role text, level text, application text default null)
 returns void
 language plpgsql as $$
 declare
     v_role constant regrole := dbos._checked_role(role);
+    v_name constant text := pg_get_userbyid(v_role);
     v_level constant text :=
         dbos._checked_choice('level', dbos._required('level', level), dbos._access_levels());
 begin
-    execute format('grant usage on schema dbos to %s', v_role);
-    if v_level <> 'producer' then
-        execute format('grant select on all tables in schema dbos to %s', v_role);
+    if dbos._checked_name('application', application) is null then
+        perform dbos._grant(v_role, v_level);
+    elsif v_level <> 'worker' then
+        perform dbos._refuse('only the worker level can be given for one application');
+    elsif has_function_privilege(v_role, 'dbos.start_workflows(jsonb)', 'execute') then
+        perform dbos._refuse(
+            format('role %L may work every application already', v_name),
+            'To narrow that, call dbos.revoke_access() first.'
+        );
+    else
+        -- Such rows are those of an earlier role of this name.
+        delete from dbos.worker_roles as granted
+        where granted.role_name = v_name and not dbos._is_simple_worker(v_role);
+        insert into dbos.worker_roles values (v_name, application) on conflict do nothing;
+        perform dbos._grant(v_role, 'simple_worker');
     end if;
-    execute format('grant execute on routine %s, %s to %s', dbos._badge(v_level), (
-        select string_agg(listed.signature::text, ', ')
-        from dbos._listed_routines() as listed
-        where listed.level = any(dbos._lists_for(v_level))
-    ), v_role);
+    perform dbos._audit(
+        'grant', 'role', array[v_name],
+        jsonb_build_object('level', v_level, 'application', application)
+    );
 end;
 $$;
 comment on function dbos.grant_access is
-'Lets a role act as a producer, reader, operator or worker. Upgrades keep the grant up to date.';
+'Lets a role act as a producer, reader, operator or worker, or as a worker of one application.';
 
 create or replace function dbos.revoke_access(role text)
 returns void
@@ -120,6 +162,9 @@ begin
     end loop;
     execute format('revoke all on all tables in schema dbos from %s', v_role);
     execute format('revoke all on schema dbos from %s', v_role);
+    delete from dbos.worker_roles as granted where granted.role_name = pg_get_userbyid(v_role);
+    delete from dbos.result_readers as reader where reader.role_name = pg_get_userbyid(v_role);
+    perform dbos._audit('revoke', 'role', array[pg_get_userbyid(v_role)::text]);
 end;
 $$;
 comment on function dbos.revoke_access is 'Takes every level of access from a role.';

@@ -1,9 +1,19 @@
--- Every function that runs with the owner's rights, under the lowest level that may call it.
+-- Every public function, under the lowest level that may call it. All run with the owner's rights
+-- but those for `anyone`. `results` are for readers, and for producers of their own workflows.
 -- Signatures tell ours from a user's own of the same name. The installer reads them too.
 create or replace function dbos._routine_lists()
 returns table (level text, signatures text[])
 language sql immutable as $$
     values
+    ('anyone', array[
+        'dbos.current_workflow_id()',
+        'dbos.enqueue_row()',
+        'dbos.finish(jsonb)',
+        'dbos.go_on(jsonb)',
+        'dbos.register_sql_workflow(text, text, integer, interval, float8, interval, text)',
+        'dbos.sleep(interval, jsonb)',
+        'dbos.wait_for_message(text, jsonb, interval)'
+    ]),
     ('producer', array[
         'dbos.debounce_workflow(text, text, interval, json, text, interval, interval, jsonb, '
         'integer, text, text, text, text)',
@@ -18,17 +28,29 @@ language sql immutable as $$
         'dbos.submit_request(text, text, text, text, text)',
         'dbos.submit_workflows(jsonb)'
     ]),
-    ('reader', array[
+    ('results', array[
         'dbos.ask_workflow(text, json, text, interval, text, text, json, json)',
         'dbos.check_conditions(jsonb)',
-        'dbos.check_invariants()',
         'dbos.event_value(text, text)',
+        'dbos.first_finished(text[])',
+        'dbos.get_event(text, text)',
+        'dbos.read_stream(text, text, integer)',
+        'dbos.request_outcome(text, text)',
+        'dbos.stream_values(text, text, integer, integer)',
+        'dbos.wait_event(text, text, interval, boolean, json, text)',
+        'dbos.wait_stream(text, text, integer, interval, integer, json, integer, boolean, text)',
+        'dbos.wait_workflow(text, interval, text, json, json)',
+        'dbos.want_wakeups(text, boolean)',
+        'dbos.workflow_outcomes(text[])',
+        'dbos.workflow_result(text)'
+    ]),
+    ('reader', array[
+        'dbos.check_invariants()',
         'dbos.explain_retry(text)',
         'dbos.explain_steps(text, integer, integer)',
         'dbos.explain_workflow(text)',
-        'dbos.first_finished(text[])',
-        'dbos.get_event(text, text)',
         'dbos.list_activity(interval, integer)',
+        'dbos.list_audit_log(text, bigint, integer)',
         'dbos.list_forgotten_steps(text, boolean)',
         'dbos.list_histories(text[], text, integer)',
         'dbos.list_latest_errors(integer)',
@@ -41,14 +63,7 @@ language sql immutable as $$
         'dbos.list_workflows(text, text, text, timestamptz, timestamptz, text, text, jsonb, '
         'text, text, text, timestamptz, text, boolean, integer, boolean, text, text, text, '
         'boolean, text, jsonb)',
-        'dbos.read_history(text, text, integer)',
-        'dbos.read_stream(text, text, integer)',
-        'dbos.request_outcome(text, text)',
-        'dbos.stream_values(text, text, integer, integer)',
-        'dbos.wait_workflow(text, interval, text, json, json)',
-        'dbos.want_wakeups(text, boolean)',
-        'dbos.workflow_outcomes(text[])',
-        'dbos.workflow_result(text)'
+        'dbos.read_history(text, text, integer)'
     ]),
     ('operator', array[
         'dbos.backfill_schedule(text, timestamptz, timestamptz)',
@@ -67,7 +82,7 @@ language sql immutable as $$
         'dbos.pause_schedule(text)',
         'dbos.recover_workflows(text[], text)',
         'dbos.register_queue(text, integer, integer, integer, interval, integer, integer, '
-        'integer, interval, interval, text, text, text, boolean)',
+        'integer, interval, interval, text, text, text, boolean, boolean)',
         'dbos.request_cancel(text, interval, boolean)',
         'dbos.request_cancels(text[], interval, boolean)',
         'dbos.resume_queue(text)',
@@ -86,9 +101,29 @@ language sql immutable as $$
         'dbos.set_workflow_version(text, text)',
         'dbos.trigger_schedule(text)',
         'dbos.update_queue(text, integer, integer, integer, interval, integer, integer, '
-        'integer, interval, interval)',
+        'integer, interval, interval, boolean)',
         'dbos.update_schedule(text, text, text, text, text, json, boolean, text)',
         'dbos.update_workflow_attributes(text, jsonb, boolean)'
+    ]),
+    ('simple_worker', array[
+        'dbos.call_step(text, text, integer, text, json, text, interval, text)',
+        'dbos.close_worker(text)',
+        'dbos.fail_step(text, text, integer, text, json, integer, interval, float8, interval)',
+        'dbos.finish_workflow(text, text, json, json)',
+        'dbos.is_drained(text)',
+        'dbos.keep_alive(text, jsonb)',
+        'dbos.list_sql_workflows(text)',
+        'dbos.open_worker(text, json, text[], text, interval, interval)',
+        'dbos.receive_step(text, text, integer, text, interval)',
+        'dbos.record_step(text, text, integer, text, json)',
+        'dbos.release_workflow(text, text, text, text)',
+        'dbos.sleep_step(text, text, integer, interval)',
+        'dbos.store_sql_workflow(text, regprocedure, integer, interval, float8, interval, text)',
+        'dbos.take_workflow(text, interval, text, text, text, text, json, json, timestamptz, '
+        'boolean, jsonb)',
+        'dbos.take_workflows(text, integer, text, integer)',
+        'dbos.unregister_sql_workflow(text, text)',
+        'dbos.work(interval, text[], text)'
     ]),
     ('worker', array[
         'dbos.attach_worker(text)',
@@ -101,7 +136,6 @@ language sql immutable as $$
         'dbos.fire_schedule(jsonb)',
         'dbos.fire_schedules(jsonb)',
         'dbos.heartbeat(text, jsonb, boolean)',
-        'dbos.is_drained(text)',
         'dbos.keep_house(text)',
         'dbos.link_traces(jsonb)',
         'dbos.note_attempts(jsonb)',
@@ -118,11 +152,14 @@ language sql immutable as $$
     ]),
     ('owner', array[
         'dbos.declare_serialization(text, boolean)',
-        'dbos.grant_access(text, text)',
+        'dbos.grant_access(text, text, text)',
         'dbos.notifications_function()',
-        'dbos.revoke_access(text)'
+        'dbos.revoke_access(text)',
+        'dbos.set_audit_retention(interval)'
     ]),
     ('trigger', array[
+        'dbos._audit_queue()',
+        'dbos._audit_schedule()',
         'dbos._replan_schedule()',
         'dbos._signal_change()',
         'dbos._track_run()',

@@ -5,6 +5,10 @@ returns table (workflow_id text, outcome text)
 language plpgsql as $$
 declare
     v_locked constant text[] := dbos._lock_workflows(workflow_ids, children);
+    v_unfinished constant text[] := array(
+        select workflow.workflow_uuid from dbos.workflow_status as workflow
+        where workflow.workflow_uuid = any(v_locked) and not dbos._has_ended(workflow.status)
+    );
 begin
     return query
     select given.id, case
@@ -14,13 +18,8 @@ begin
     end
     from dbos._rows_of(workflow_ids || v_locked, v_locked) as given;
 
-    perform dbos._halt(
-        array(
-            select workflow.workflow_uuid from dbos.workflow_status as workflow
-            where workflow.workflow_uuid = any(v_locked) and not dbos._has_ended(workflow.status)
-        ),
-        'CANCELLED', null
-    );
+    perform dbos._halt(v_unfinished, 'CANCELLED', null);
+    perform dbos._audit('cancel', 'workflow', v_unfinished);
 end;
 $$;
 comment on function dbos.cancel_workflows is

@@ -14,7 +14,8 @@ language sql stable as $$
         'partition_worker_concurrency', p_queue.partition_worker_concurrency,
         'partition_rate_limit', p_queue.partition_rate_limit_max,
         'partition_rate_period', p_queue.partition_rate_limit_period_sec,
-        'polling_interval', p_queue.polling_interval_sec
+        'polling_interval', p_queue.polling_interval_sec,
+        'is_strict', p_queue.is_strict is true
     );
 $$;
 

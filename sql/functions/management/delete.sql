@@ -25,6 +25,14 @@ begin
         case when (given.found_row).workflow_uuid is null then 'not_found' else 'deleted' end
     from dbos._rows_of(workflow_ids || v_locked, v_locked) as given;
 
+    -- Nothing else will be left to say what they were.
+    perform dbos._audit(
+        'delete', 'workflow', array_agg(workflow.workflow_uuid),
+        jsonb_build_object('name', workflow.name, 'status', workflow.status)
+    )
+    from dbos.workflow_status as workflow
+    where workflow.workflow_uuid = any(v_locked)
+    group by workflow.name, workflow.status;
     perform dbos._erase(v_locked);
 end;
 $$;

@@ -82,6 +82,10 @@ begin
     perform dbos._leave_unanswered(workflow_id, array[v_sent.message_uuid], format(
         'the request to workflow %L was discarded', workflow_id
     ));
+    perform dbos._audit(
+        'discard_message', 'workflow', array[workflow_id],
+        jsonb_build_object('message_id', v_sent.message_uuid)
+    );
     return 'discarded';
 end;
 $$;

@@ -179,6 +179,10 @@ begin
         update dbos.workflow_status as workflow set was_forked_from = true
         where workflow.workflow_uuid = workflow_id;
         insert into dbos.fork_requests (workflow_uuid, arguments) values (v_id, v_arguments);
+        perform dbos._audit(
+            'fork', 'workflow', array[workflow_id],
+            v_arguments || jsonb_build_object('fork_id', v_id)
+        );
     else
         perform dbos._check_repeated_fork(workflow_id, v_id, v_arguments);
     end if;

@@ -56,7 +56,8 @@ create or replace function dbos.update_queue(
     partition_worker_concurrency integer default dbos._unchanged(),
     partition_rate_limit integer default dbos._unchanged(),
     partition_rate_period interval default dbos._unchanged_interval(),
-    polling_interval interval default dbos._unchanged_interval()
+    polling_interval interval default dbos._unchanged_interval(),
+    "strict" boolean default null
 )
 returns void
 language plpgsql as $$
@@ -91,6 +92,8 @@ begin
             coalesce(dbos._checked_seconds('polling_interval', polling_interval), 1);
     end if;
 
+    v_queue.is_strict := coalesce("strict", v_queue.is_strict);
+
     update dbos.queues as queue
     set concurrency = v_queue.concurrency,
         worker_concurrency = v_queue.worker_concurrency,
@@ -102,6 +105,7 @@ begin
         partition_rate_limit_period_sec = v_queue.partition_rate_limit_period_sec,
         partition_queue = dbos._is_partitioned(v_queue),
         polling_interval_sec = v_queue.polling_interval_sec,
+        is_strict = v_queue.is_strict,
         updated_at = dbos._now_ms()
     where queue.name = name;
 
@@ -180,7 +184,8 @@ create or replace function dbos.register_queue(
     application text default null,
     on_conflict text default 'if_latest_version',
     version text default null,
-    declared boolean default false
+    declared boolean default false,
+    "strict" boolean default null
 )
 returns void
 language plpgsql as $$
@@ -228,7 +233,9 @@ begin
         perform dbos.update_queue(
             name, concurrency, worker_concurrency, rate_limit, rate_period, partition_concurrency,
             partition_worker_concurrency, partition_rate_limit, partition_rate_period,
-            polling_interval
+            polling_interval,
+            -- The launch of a release that has no such option must not turn it off.
+            coalesce("strict", case when declared then false end)
         );
     end if;
 

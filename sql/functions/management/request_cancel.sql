@@ -143,6 +143,9 @@ begin
         return next;
     end loop;
     perform dbos._request_cancel(v_ids, dbos._after(dbos._now_ms(), v_grace_ms), children);
+    perform dbos._audit(
+        'cancel', 'workflow', v_ids, jsonb_build_object('grace', dbos._in_words(v_grace_ms))
+    );
 end;
 $$;
 comment on function dbos.request_cancels is

@@ -162,6 +162,10 @@ begin
         v_descendants := dbos._resume_descendants(v_heads, array_remove(workflow_ids, null));
         return query select unnest(v_descendants), 'resumed';
     end if;
+    perform dbos._audit(
+        'resume', 'workflow', v_resumed, dbos._placement(queue_name, partition_key, null)
+    );
+    perform dbos._audit('resume', 'workflow', v_descendants);
     -- Last, since a child may have been named after its parent.
     perform dbos._warn_of_children_left(resumed.id)
     from unnest(v_resumed || v_descendants) as resumed (id);

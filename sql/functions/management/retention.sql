@@ -60,6 +60,7 @@ begin
     if keep is null then
         delete from dbos.retention_rules as rule where rule.application_name = v_name;
         if found then
+            perform dbos._audit('set_retention', 'application', array[v_name]);
             -- The general rule takes its place.
             perform dbos._warn_of_retention(v_name, rule.keep_ms)
             from dbos.retention_rules as rule
@@ -82,6 +83,10 @@ begin
         where rule.application_name = v_name and rule.keep_ms = v_keep_ms
     ) then
         perform dbos._warn_of_retention(v_name, v_keep_ms);
+        perform dbos._audit(
+            'set_retention', 'application', array[v_name],
+            jsonb_build_object('keep', dbos._in_words(v_keep_ms))
+        );
     end if;
 
     insert into dbos.retention_rules (application_name, keep_ms, next_sweep_at)

@@ -150,6 +150,11 @@ begin
             v_children := v_children
                 || array(select workflow_uuid from dbos._retried_with(v_given.id) offset 1);
             perform dbos._retry(v_row);
+            perform dbos._audit(
+                'retry', 'workflow', array[workflow_id],
+                dbos._placement(queue_name, partition_key, version)
+                || jsonb_build_object('force', nullif(force, false))
+            );
         end if;
         return next;
     end loop;
@@ -158,6 +163,9 @@ begin
     for v_row in select * from dbos._retriable(v_children) loop
         perform dbos._warn_if_forked(v_row, 'the retry of its parent');
         perform dbos._retry(dbos._placed(v_row, null, null, version));
+        perform dbos._audit(
+            'retry', 'workflow', array[v_row.workflow_uuid], dbos._placement(null, null, version)
+        );
     end loop;
 end;
 $$;

@@ -76,6 +76,7 @@ begin
         end;
         if outcome = 'retried' then
             perform dbos._end_back_off(v_given.found_row, v_step_ids);
+            perform dbos._audit('retry_now', 'workflow', array[workflow_id]);
         end if;
         return next;
     end loop;

@@ -168,6 +168,11 @@ begin
             perform dbos._check_start_step(v_row, v_from), dbos._warn_if_forked(v_row, 'a rewind');
             perform dbos._rewind(workflow_id, v_from);
             perform dbos._requeue(dbos._placed(v_row, queue_name, partition_key, version));
+            perform dbos._audit(
+                'rewind', 'workflow', array[workflow_id],
+                dbos._placement(queue_name, partition_key, version)
+                || jsonb_build_object('start_step', v_from)
+            );
         end if;
         return next;
     end loop;

@@ -6,16 +6,12 @@ create or replace function dbos._checked_serialization(p_tag text)
 returns text
 language plpgsql as $$
 declare
-    v_caller text;
+    v_caller constant text := dbos._caller();
     v_runs_code boolean;
 begin
     if p_tag is null or p_tag = 'portable_json' then
         return 'portable_json';
-    end if;
-
-    -- current_user is the owner here.
-    v_caller := coalesce(nullif(current_setting('role'), 'none'), session_user);
-    if has_function_privilege(v_caller, 'dbos.start_workflows(jsonb)', 'execute') then
+    elsif dbos._is_worker_of_all() then
         return p_tag;
     end if;
 
@@ -47,6 +43,9 @@ begin
     insert into dbos.serializations (name, runs_code)
     values (dbos._required_name('name', name), dbos._required('runs_code', runs_code))
     on conflict on constraint serializations_pkey do update set runs_code = excluded.runs_code;
+    perform dbos._audit(
+        'declare', 'serialization', array[name], jsonb_build_object('runs_code', runs_code)
+    );
 end;
 $$;
 comment on function dbos.declare_serialization is

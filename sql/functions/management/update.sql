@@ -22,6 +22,9 @@ begin
         updated_at = dbos._now_ms()
     where workflow.workflow_uuid = workflow_id;
     perform dbos._wake_workers();
+    perform dbos._audit('set_delay', 'workflow', array[workflow_id], jsonb_build_object(
+        'delay', dbos._in_words(dbos._to_ms(delay)::bigint), 'until', until
+    ));
 end;
 $$;
 comment on function dbos.set_workflow_delay is
@@ -46,6 +49,9 @@ begin
     set application_version = version, updated_at = dbos._now_ms()
     where workflow.workflow_uuid = workflow_id;
     perform dbos._wake_workers();
+    perform dbos._audit('set_version', 'workflow', array[workflow_id], jsonb_build_object(
+        'version', array[v_row.application_version, version]
+    ));
 end;
 $$;
 comment on function dbos.set_workflow_version is
@@ -65,6 +71,11 @@ begin
     set attributes = case when merge then coalesce(v_old || v_new, v_old, v_new) else v_new end,
         updated_at = dbos._now_ms()
     where workflow.workflow_uuid = workflow_id;
+
+    -- Only the keys, since the values may be personal, and must go with the workflow.
+    perform dbos._audit('update_attributes', 'workflow', array[workflow_id], jsonb_build_object(
+        'keys', array(select jsonb_object_keys(v_new)), 'merge', merge
+    ));
 end;
 $$;
 comment on function dbos.update_workflow_attributes is

@@ -1,5 +1,17 @@
 -- Checking cron expressions and zones. Workers work out the ticks, and catch what passes here.
 
+create or replace function dbos._month_names()
+returns text[]
+language sql immutable as $$
+    select '{jan,feb,mar,apr,may,jun,jul,aug,sep,oct,nov,dec}'::text[];
+$$;
+
+create or replace function dbos._weekday_names()
+returns text[]
+language sql immutable as $$
+    select '{sun,mon,tue,wed,thu,fri,sat}'::text[];
+$$;
+
 -- The values that a field matches. The last day of a month counts as 1, which every month has.
 -- Raises: 22023.
 create or replace function dbos._cron_values(
@@ -91,11 +103,9 @@ begin
         dbos._cron_values(v_fields[1], 'second', 0, 59),
         dbos._cron_values(v_fields[2], 'minute', 0, 59),
         dbos._cron_values(v_fields[3], 'hour', 0, 23),
-        dbos._cron_values(v_fields[6], 'day of the week', 0, 7, '{sun,mon,tue,wed,thu,fri,sat}');
+        dbos._cron_values(v_fields[6], 'day of the week', 0, 7, dbos._weekday_names());
     v_days := dbos._cron_values(v_fields[4], 'day of the month', 1, 31);
-    v_months := dbos._cron_values(
-        v_fields[5], 'month', 1, 12, '{jan,feb,mar,apr,may,jun,jul,aug,sep,oct,nov,dec}'
-    );
+    v_months := dbos._cron_values(v_fields[5], 'month', 1, 12, dbos._month_names());
 
     -- With both day fields restricted, the day of the week is enough to fire.
     if (v_fields[4] like '*%' or v_fields[6] like '*%') and not exists (

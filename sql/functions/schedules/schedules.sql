@@ -310,6 +310,7 @@ begin
             dbos._insert_workflows(v_row, array[v_id], array[dbos._run_input(v_schedule, v_now)])
         );
     end loop;
+    perform dbos._audit('trigger', 'schedule', array[name], jsonb_build_object('run_id', v_id));
     return v_id;
 end;
 $$;
@@ -338,6 +339,10 @@ begin
         least(dbos._to_instant(end_at) - 1, dbos._now_ms())
     where dbos._to_instant(start_at) < dbos._now_ms();
     perform dbos._wake_housekeepers();
+    perform dbos._audit(
+        'backfill', 'schedule', array[name],
+        jsonb_build_object('start_at', start_at, 'end_at', end_at)
+    );
 end;
 $$;
 comment on function dbos.backfill_schedule is

@@ -46,13 +46,17 @@ $$;
 create or replace function dbos.check_conditions(conditions jsonb)
 returns setof bigint
 language plpgsql stable as $$
+declare
+    v_producer constant text := dbos._limited_producer();
 begin
+    -- What a producer may not read counts as having happened, so that it looks, and is refused.
     return query
     select given.ordinality
     from rows from (
         jsonb_to_recordset(conditions) as (kind text, id text, key text, "offset" integer)
     ) with ordinality as given
-    where dbos._has_happened(given.kind, given.id, given.key, given."offset");
+    where dbos._has_happened(given.kind, given.id, given.key, given."offset")
+        or dbos._first_unreadable(v_producer, array[given.id]) is not null;
 end;
 $$;
 comment on function dbos.check_conditions is

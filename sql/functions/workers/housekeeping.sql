@@ -34,6 +34,7 @@ begin
         dbos._deliver_signals(v_now, false),
         dbos._prune_rate_slots() = 1000,
         dbos._prune_queue_turns() = 1000,
+        dbos._prune_audit_log(v_now) = 1000,
         dbos._try_retention()
     ]);
     due_spans := dbos._due_spans(application, v_now);

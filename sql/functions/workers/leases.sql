@@ -6,7 +6,7 @@ language plpgsql as $$
 begin
     raise exception 'worker_id % is not registered, or its lease has ended',
         quote_nullable(p_worker_id)
-        using errcode = 'DB003', hint = 'Call dbos.register_worker() with a new id.';
+        using errcode = 'DB003', hint = 'Register the worker again, under a new id.';
 end;
 $$;
 
@@ -49,7 +49,7 @@ begin
         from jsonb_to_recordset(p_workflows) as given (
             name text, class_name text, config_name text, is_async boolean,
             max_recovery_attempts integer, description text, arguments_schema text,
-            result_schema text
+            result_schema text, parameters jsonb
         )
         order by given.name, given.class_name, given.config_name
     loop
@@ -65,17 +65,19 @@ begin
 
         insert into dbos.workflow_types (
             name, class_name, config_name, application_name,
-            description, arguments_schema, result_schema
+            description, arguments_schema, result_schema, parameters
         )
         values (
             v_type.name, coalesce(v_type.class_name, ''), coalesce(v_type.config_name, ''),
             p_application,
-            v_type.description, v_type.arguments_schema, v_type.result_schema
+            v_type.description, v_type.arguments_schema, v_type.result_schema,
+            dbos._checked_parameters(v_type.parameters)
         )
         on conflict (name, class_name, config_name, application_name) do update
         set description = excluded.description,
             arguments_schema = excluded.arguments_schema,
-            result_schema = excluded.result_schema
+            result_schema = excluded.result_schema,
+            parameters = excluded.parameters
         where p_is_latest;
 
         key := dbos._workflow_key(v_type.name, v_type.class_name, v_type.config_name);

@@ -6,11 +6,26 @@ language sql immutable as $$
     select hashtextextended('dbos_pg worker ' || p_worker_id, 0);
 $$;
 
+-- A worker that is itself a session sends no heartbeat during a long call. So its lease does not
+-- end during a transaction that has called this.
+create or replace function dbos._stay_alive(p_worker_id text)
+returns void
+language plpgsql as $$
+begin
+    perform pg_advisory_xact_lock(dbos._worker_lock('call:' || p_worker_id));
+    perform set_config('dbos.calling_worker', p_worker_id, true);
+end;
+$$;
+
 -- Subtracts, since adding one worker's huge lease would overflow in every other's heartbeat.
 create or replace function dbos._lease_has_ended(p_worker dbos.worker_leases)
 returns boolean
 language sql as $$
-    select clock_timestamp() - p_worker.renewed_at > p_worker.lease;
+    select case when clock_timestamp() - p_worker.renewed_at > p_worker.lease then
+        -- A session does not find its own lock in the way.
+        current_setting('dbos.calling_worker', true) is distinct from p_worker.worker_id
+        and not dbos._is_attached('call:' || p_worker.worker_id)
+    else false end;
 $$;
 
 create or replace function dbos._is_attached(p_worker_id text)
@@ -199,10 +214,12 @@ create or replace function dbos.recover_workflows(
 )
 returns setof text
 language plpgsql as $$
+declare
+    v_ids constant text[] :=
+        dbos._recover_executors(dbos._required('executor_ids', executor_ids), application);
 begin
-    return query select unnest(
-        dbos._recover_executors(dbos._required('executor_ids', executor_ids), application)
-    );
+    perform dbos._audit('recover', 'workflow', v_ids);
+    return query select unnest(v_ids);
 end;
 $$;
 comment on function dbos.recover_workflows is

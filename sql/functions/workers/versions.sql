@@ -66,6 +66,7 @@ begin
 
     perform dbos._register_version(v_application, version, true);
     perform dbos._wake_workers();
+    perform dbos._audit('set_latest', 'version', array[version]);
 end;
 $$;
 comment on function dbos.set_latest_version is

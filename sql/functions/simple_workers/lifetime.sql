@@ -1,0 +1,136 @@
+-- The short path: a worker of one workflow at a time, whose payloads are JSON. Each function is a
+-- few calls of the full protocol, and checks that the caller may work the application.
+
+-- Raises: 42501, DB003.
+create or replace function dbos._own_worker(p_worker_id text)
+returns dbos.worker_leases
+language plpgsql as $$
+declare
+    v_worker dbos.worker_leases;
+begin
+    select worker.* into v_worker
+    from dbos.worker_leases as worker
+    where worker.worker_id = p_worker_id and not worker.is_dead;
+    if not found then
+        perform dbos._unknown_worker(p_worker_id);
+    end if;
+    perform dbos._check_may_work(v_worker.application_name);
+    return v_worker;
+end;
+$$;
+
+-- Each workflow as register_worker takes it. Raises: 22023.
+create or replace function dbos._described_workflows(p_workflows json)
+returns jsonb
+language plpgsql as $$
+begin
+    if json_typeof(p_workflows) is distinct from 'array' or json_array_length(p_workflows) = 0 then
+        perform dbos._refuse('workflows must be a JSON array of names, such as ["resize"]');
+    end if;
+    return (
+        select jsonb_agg(case
+            when json_typeof(given.workflow) <> 'object'
+                then jsonb_build_object('name', given.workflow)
+            -- As text, since jsonb would reorder their properties.
+            else given.workflow::jsonb - '{class_name,config_name,is_async}'::text[]
+                || jsonb_build_object(
+                    'arguments_schema', given.workflow ->> 'arguments_schema',
+                    'result_schema', given.workflow ->> 'result_schema'
+                )
+        end)
+        from json_array_elements(p_workflows) as given (workflow)
+    );
+end;
+$$;
+
+-- Locks: as register_worker. Raises: 22023, 42501.
+create or replace function dbos.open_worker(
+    application text,
+    workflows json,
+    queues text[] default null,
+    version text default null,
+    lease interval default '20 seconds',
+    catch_up interval default '0'
+)
+returns text
+language plpgsql as $$
+declare
+    v_id constant text := gen_random_uuid();
+    v_workflows constant jsonb := dbos._described_workflows(workflows);
+    v_since constant bigint :=
+        dbos._now_ms() - dbos._checked_duration('catch_up', dbos._to_ms(catch_up));
+begin
+    perform dbos._check_may_serve(
+        dbos._required_name('application', application),
+        dbos._text_array(jsonb_path_query_array(v_workflows, '$[*].name'))
+    );
+    -- Its history comes in one form, whatever the log's format.
+    perform dbos.register_worker(
+        v_id, application, v_workflows, version, queues,
+        lease => lease, host => host(inet_client_addr()), log_format => 3
+    );
+
+    -- The sessions under a connection name are ended with its worker, and anyone may claim one.
+    update dbos.worker_leases as worker
+    set present_since = least(worker.present_since, v_since), connection_name = null
+    where worker.worker_id = v_id;
+    return v_id;
+end;
+$$;
+comment on function dbos.open_worker is
+'Registers a simple worker, and returns its id. workflows is a JSON array of names.';
+
+-- Fires what is due of the schedules whose workflows this worker has.
+create or replace function dbos._fire_own_schedules(p_worker dbos.worker_leases, p_spans json)
+returns void
+language plpgsql as $$
+begin
+    -- A context may hold what jsonb cannot, and is not needed.
+    perform dbos.fire_schedule(dbos._with_ticks(given.span - 'context'))
+    from jsonb_array_elements(dbos._to_jsonb(p_spans::text)) as given (span)
+    where dbos._workflow_key(
+        given.span ->> 'workflow_name', given.span ->> 'class_name', given.span ->> 'config_name'
+    ) = any(p_worker.sync_workflows);
+end;
+$$;
+
+-- Safe to repeat.
+-- Locks: as heartbeat, keep_house and fire_schedule. Raises: 42501, DB003.
+create or replace function dbos.keep_alive(worker_id text, runs jsonb default '{}')
+returns table (workflow_id text, token text, state text)
+language plpgsql as $$
+#variable_conflict use_variable
+declare
+    v_worker constant dbos.worker_leases := dbos._own_worker(worker_id);
+begin
+    if jsonb_typeof(runs) <> 'object' then
+        perform dbos._refuse('runs must be a JSON object, with a token for each workflow id');
+    end if;
+    -- First, so that a run whose deadline has passed is told now.
+    perform dbos.sweep_deadlines(v_worker.application_name);
+    return query
+    select beat.workflow_id, beat.token, beat.state
+    from dbos.heartbeat(worker_id, coalesce(runs, '{}')) as beat
+    where beat.state <> 'unreported';
+
+    perform dbos._fire_own_schedules(v_worker, chores.due_spans)
+    from dbos.keep_house(v_worker.application_name) as chores;
+end;
+$$;
+comment on function dbos.keep_alive is
+'A simple worker''s call of each second: its lease, takeover, deadlines and schedules.';
+
+-- Safe to repeat. Raises: 42501.
+create or replace function dbos.close_worker(worker_id text)
+returns void
+language plpgsql as $$
+#variable_conflict use_variable
+begin
+    perform dbos._check_may_work(worker.application_name)
+    from dbos.worker_leases as worker
+    where worker.worker_id = worker_id;
+    perform dbos.retire_worker(worker_id);
+end;
+$$;
+comment on function dbos.close_worker is
+'Ends a simple worker''s lease, and frees its workflows for others at once.';

@@ -1,0 +1,31 @@
+-- A barrier, or a function in a producer's query could see the rows that are not its own.
+create or replace view dbos.visible_workflows with (security_barrier) as
+select shown.*
+from dbos.workflows as shown
+where
+    (select has_table_privilege('dbos.workflows'::regclass, 'select'))
+    or shown.workflow_id = (
+        select workflow.workflow_uuid
+        from dbos.workflow_status as workflow
+        where
+            workflow.workflow_uuid = shown.workflow_id
+            and dbos._has_role(current_user, workflow.producer)
+    );
+comment on view dbos.visible_workflows is
+'The rows of dbos.workflows that this role may read. For a producer, those that it enqueued.';
+
+do $$
+declare
+    v_column record;
+begin
+    for v_column in
+        select own.attname as name, col_description(own.attrelid, own.attnum) as description
+        from pg_catalog.pg_attribute as own
+        where own.attrelid = 'dbos.workflows'::regclass
+    loop
+        execute format(
+            'comment on column dbos.visible_workflows.%I is %L', v_column.name, v_column.description
+        );
+    end loop;
+end;
+$$;
