@@ -17,7 +17,8 @@ export PATH := $(PATH):$(CURDIR)/.tools/postgres/bin:$(CURDIR)/.tools/node/bin
 # These start many processes, or go through many rows or generated cases.
 SLOW_TESTS := tests/chaos tests/model tests/fuzz tests/replay/property tests/limits tests/install \
 	tests/docs/test_topics.py tests/docs/test_patterns.py tests/docs/test_walkthroughs.py \
-	tests/examples tests/recovery tests/long_lived \
+	tests/examples tests/recovery tests/long_lived tests/languages \
+	tests/management/test_retrying_in_bulk.py tests/workflows/test_typing.py tests/kit/test_plugin.py \
 	tests/cli/test_dev.py tests/cli/test_worker.py tests/flow/test_backlogs.py \
 	tests/sql/test_plans.py tests/ui/test_browser.py
 

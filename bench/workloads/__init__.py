@@ -10,6 +10,7 @@ from bench.workloads.long_lived import LONG_LIVED
 from bench.workloads.producers import PRODUCERS
 from bench.workloads.runner import DRAIN_RELEASED, GATHER, REPLAY
 from bench.workloads.sessions import SESSIONS
+from bench.workloads.sql_workflows import DRAIN_SQL
 from bench.workloads.steps import STEPS
 from bench.workloads.waiting import SLEEPERS, WAKE
 
@@ -37,6 +38,7 @@ SETS = {
         "sleepers": SLEEPERS,
         "wake": WAKE,
         "sessions": SESSIONS,
+        "drain-sql": DRAIN_SQL,
     },
     "runner": {
         "drain-released": DRAIN_RELEASED,

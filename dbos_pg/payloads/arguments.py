@@ -12,6 +12,7 @@ from dbos_pg.errors import SerializationError
 from dbos_pg.payloads.annotations import signature_of
 from dbos_pg.payloads.fields import aliases_of, describe_fields
 from dbos_pg.payloads.hints import Hint, parse
+from dbos_pg.payloads.numbers import rounding_doubts
 from dbos_pg.payloads.reading import Reading, parse_marked
 from dbos_pg.payloads.records import field_names, is_model, is_record
 from dbos_pg.payloads.refusal import Refusal, printable
@@ -67,6 +68,8 @@ class Arguments:
                 tuple([rebuild(n, self._at(n), data) for n, data in enumerate(args)]),
                 {str(name): rebuild(name, self._called(name), it) for name, it in kwargs.items()},
             )
+        if text and any(hint.has_decimals for hint in self._hints.values()):
+            doubts += rounding_doubts(text)
         return Reading(call, _with(args, kwargs, completed) if completed else None, doubts)
 
     def fit(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:

@@ -9,6 +9,7 @@ from pydantic_core import ValidationError
 
 from dbos_pg.errors import SerializationError
 from dbos_pg.payloads.annotations import evaluate, signature_of
+from dbos_pg.payloads.numbers import rounding_doubts
 from dbos_pg.payloads.reading import Reader, Reading, decode
 from dbos_pg.payloads.refusal import describe, printable, spell
 
@@ -19,11 +20,19 @@ _SHOWN_PROBLEMS = 5
 class Hint:
     """A type hint. It is resolved at first use, so it may name a class defined further down."""
 
-    __slots__ = ("_annotation", "_fn", "_reader", "_resolved", "has_records", "type")
+    __slots__ = (
+        "_annotation",
+        "_fn",
+        "_reader",
+        "_resolved",
+        "has_decimals",
+        "has_records",
+        "type",
+    )
 
     def __init__(self, annotation: Any, fn: Callable[..., Any] | None = None) -> None:
         self._annotation, self._fn = annotation, fn
-        self._resolved = self.has_records = False
+        self._resolved = self.has_records = self.has_decimals = False
         self._reader: Reader | None = None
         self.type: Any = Any
 
@@ -67,6 +76,7 @@ class Hint:
                 shared = Hint.of(type_) if self._fn else self
                 shared._reader = self._reader = reader = shared._reader or Reader(type_)
                 self.type, self.has_records = type_, reader.has_records
+                self.has_decimals = reader.has_decimals
         except Exception as error:
             raise SerializationError(
                 f"cannot resolve the type hint {self}{self.owner}: {describe(error)}"
@@ -88,8 +98,11 @@ class Hint:
         if (reader := self._reader) is None:
             return Reading(parse(text, subject))
         try:
-            is_checked = is_checked and self.has_records
-            return reader.read(text) if is_checked else Reading(reader.validate(text))
+            is_whole = is_checked and self.has_records
+            reading = reader.read(text) if is_whole else Reading(reader.validate(text))
+            if is_checked and self.has_decimals:
+                return reading._replace(doubts=[*reading.doubts, *rounding_doubts(text)])
+            return reading
         except Exception as error:
             problems = _problems(error)
             raise SerializationError(f"{subject} does not fit {self}: {problems}") from error

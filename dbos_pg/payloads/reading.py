@@ -72,6 +72,7 @@ class Reader:
             each["cls"] for each in records if each.get("config", {}).get("extra_fields_behavior")
         }
         self.has_records = bool(records) or any(each.get("type") == "typed-dict" for each in parts)
+        self.has_decimals = any(each.get("type") == "decimal" for each in parts)
         self._has_factories = any(map(has_factory, parts))
         self._may_reshape = any("function" in it or it.get("custom_init") for it in parts)
 

@@ -4,9 +4,8 @@
 //   npm ci && node expense.js expense-7 Ada 120    (here)
 //
 // Both read DBOS_DATABASE_URL, which `dbos-pg dev` prints. This program's role needs only the
-// levels `producer` and `reader`.
+// level `producer`.
 
-import { setTimeout as sleep } from "node:timers/promises";
 import pg from "pg";
 
 const [id, employee, amount] = process.argv.slice(2);
@@ -33,12 +32,8 @@ async function send(topic, message, messageId) {
 
 // Gives null if the workflow stops without setting the event.
 async function awaitEvent(key) {
-  const statement = "select dbos.get_event($1, $2) as value, error from dbos.workflow_result($1)";
-  for (let look = 0; look < 300; look++) {
-    const { value, error } = await firstRow(statement, id, key);
-    if (value !== null || error !== null) return value;
-    await sleep(100);
-  }
+  const { is_set, value, status } = await firstRow("call dbos.wait_event($1, $2, '30 s')", id, key);
+  if (is_set || !["ENQUEUED", "PENDING"].includes(status)) return value;
   throw new Error(`${id} has not set ${key}. Is a worker running?`);
 }
 

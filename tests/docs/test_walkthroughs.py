@@ -7,6 +7,7 @@ import uuid
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
+import dbos_pg as dbos
 from tests.docs.pages import DOCS, ROOT, read_blocks
 from tests.support.processes import DBOS_PG
 
@@ -56,7 +57,7 @@ def test_other_languages_with_only_the_access_that_it_grants(launch_shop, follow
     launch_shop(read_blocks(TUTORIAL, "python"))
     [table] = [block for block in read_blocks(TUTORIAL, "sql") if "create table" in block.code]
     follow(table)
-    grants, *calls = read_blocks(DOCS / "other-languages.md", "sql")
+    grants, *calls, trigger = read_blocks(DOCS / "other-languages.md", "sql")
     # Roles outlive a test's database.
     role = f"storefront_{uuid.uuid4().hex}"
     db.execute(grants.code.replace("storefront", role))
@@ -64,6 +65,29 @@ def test_other_languages_with_only_the_access_that_it_grants(launch_shop, follow
 
     for block in calls:
         follow(block, prelude=f"set role {role};\n")
+    follow(trigger)
+
+
+@pytest.mark.parametrize(
+    ("page", "role"), [("sql-workflows.md", "janitor"), ("protocol.md", "mailer")]
+)
+def test_the_pages_that_need_only_psql(follow, db, page, role):
+    *blocks, grants = read_blocks(DOCS / page, "sql")
+    for block in blocks:
+        follow(block)
+    own = f"{role}_{uuid.uuid4().hex}"
+    db.execute(grants.code.replace(f"role {role}", f"role {own}").replace(f"('{role}", f"('{own}"))
+
+
+def test_the_stub_of_the_protocols_page(app, db):
+    [python] = read_blocks(DOCS / "protocol.md", "python")
+    exec(python.code, names := {"dbos": dbos, "app": app})
+    app.launch()
+    handle = names["welcome"].start("Ada")
+    [worker] = db.execute("select dbos.open_worker('mailer', '[\"greet\"]')").fetchone()
+    run = db.execute("call dbos.take_workflow(%s)", [worker]).fetchone()
+    db.execute("select dbos.finish_workflow(%s, %s, '\"greeted\"')", run[:2])
+    assert handle.result(30) == "greeted"
 
 
 def test_the_sql_in_the_readme(launch_shop, follow, db):

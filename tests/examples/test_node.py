@@ -13,8 +13,7 @@ def test_node_files_approves_and_awaits_an_expense_once(database_url, db, spawn,
     role = f"node_{uuid.uuid4().hex}"
     db.execute(f"create role {role}")
     db.execute(f"grant {role} to {conninfo_to_dict(database_url)['user']}")
-    for level in ("producer", "reader"):
-        db.execute("select dbos.grant_access(%s, %s)", [role, level])
+    db.execute("select dbos.grant_access(%s, 'producer')", [role])
 
     def node(*arguments):
         environment = {"DBOS_DATABASE_URL": database_url, "PGOPTIONS": f"-c role={role}"}

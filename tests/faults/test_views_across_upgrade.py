@@ -1,6 +1,7 @@
 """A user's view or function may depend on a function that an upgrade gives more parameters."""
 
 import lzma
+import uuid
 
 from dbos_pg.db.installer import install
 from tests.install.freeze import RELEASES
@@ -33,3 +34,19 @@ def test_what_depends_on_a_function_outlives_an_upgrade(server, empty_database_u
     assert value(db, "select public.set_up()") == 1
     listing = "'dbos.list_workflows'::regproc"
     assert value(db, f"select has_function_privilege('pg_monitor', {listing}, 'execute')")
+
+
+def test_a_producer_that_was_granted_results_still_reads_all(server, empty_database_url, connect):
+    url = as_superuser(empty_database_url)
+    psql(server, url, lzma.decompress((RELEASES / "0.1.0.sql.xz").read_bytes()).decode())
+    db, role = connect(url), f"web_{uuid.uuid4().hex}"
+    db.execute(f"create role {role}; select dbos.grant_access('{role}', 'producer')")
+    db.execute(f"grant execute on function dbos.workflow_result to {role}")
+    cancelled = value(db, "select workflow_id from dbos.list_workflows('cancelled')")
+
+    assert install(db)
+
+    db.execute(f"set role {role}")
+    assert db.execute("select status from dbos.workflow_result(%s)", [cancelled]).fetchall() == [
+        ("CANCELLED",)
+    ]

@@ -215,8 +215,9 @@ def test_clients_under_producer_and_reader(db, worker, url_for):
     with dbos.Client(url_for("producer")) as producer:
         handle = producer.enqueue(JOB, 1, queue=QUEUE)
         producer.send(handle.workflow_id, "hello")
+        assert handle.status().status == "ENQUEUED"
         with pytest.raises((dbos.DBOSError, psycopg.Error), match="permission denied"):
-            handle.status()
+            producer.get_event(ID, "stage", timeout=0)
     with dbos.Client(url_for("reader")) as reader:
         assert reader.retrieve_workflow(ID).result(timeout=30) == 7
         assert len(reader.list_workflows()) == 2

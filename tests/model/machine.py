@@ -10,13 +10,14 @@ from hypothesis.stateful import initialize, run_state_machine_as_test
 
 from tests.model.long_lives import LongLives
 from tests.model.producers import Producers
+from tests.model.simple_workers import SimpleWorkers
 from tests.model.state import ACTIVE, TIMER_MS
 from tests.model.world import places, prepare
 
 MOVES_A_SEQUENCE = 50
 
 
-class Machine(Producers, LongLives):
+class Machine(Producers, LongLives, SimpleWorkers):
     @initialize(backlog=st.lists(places, min_size=4, max_size=7))
     def start_busy(self, backlog):
         self.launch(1)

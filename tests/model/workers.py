@@ -37,9 +37,15 @@ class Workers(World):
             assert told == (workflow.generation, workflow.cancel)
 
     def claim_for(self, worker, slots, busy=None):
-        model = self.model
         claimed = worker.claim(slots, claim_id=f"claim{self.unique()}")
         assert len(claimed) <= slots
+        for run, workflow in self.accept(worker, claimed, busy):
+            self.check_history(run.history, worker.log_format, workflow)
+        return claimed
+
+    def accept(self, worker, claimed, busy=None):
+        """Checks that the worker may have these, and yields each before the model gives it."""
+        model = self.model
         self.follow()
         for run in sorted(claimed, key=lambda run: model.workflows[run.workflow_id].rank):
             id, workflow = run.workflow_id, model.workflows[run.workflow_id]
@@ -58,14 +64,13 @@ class Workers(World):
                     and each is not busy
                     for each in model.ahead_of(workflow)
                 ), f"{id} is out of order"
-            self.check_history(run.history, worker.log_format, workflow)
+            yield run, workflow
 
             self.counts[f"seen: claimed in format {worker.log_format}"] += 1
             if workflow.wait:
                 self.counts[f"seen: woken from {workflow.wait.kind}"] += 1
             model.own(workflow, run.token)
             self.runs.append(Run(id, run.token))
-        return claimed
 
     def beat(self, worker, reported=()):
         """Gives the state of each run, or None if the worker has been judged dead."""

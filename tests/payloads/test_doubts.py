@@ -320,3 +320,15 @@ def test_a_missing_hint_is_logged_once(caplog):
         format.round_trip((1, {2}), Hint.returned_by(price))
     assert [each.split()[-1] for each in caplog.messages] == ["Decimal", "datetime", "Line"]
     assert "in argument line of" in caplog.messages[-1]
+
+
+def test_a_number_that_would_be_rounded_into_a_decimal_is_a_doubt():
+    def pay(total: Decimal, rate: float = 0): ...
+
+    exact, rounded = "0.30000000000000004", "1234567890123456.785"
+    assert Arguments(pay).read(f'{{"positionalArgs": ["{rounded}", {exact}]}}').doubts == []
+    for reading in (
+        Arguments(pay).read(f'{{"positionalArgs": [{rounded}]}}'),
+        Hint.of(list[Decimal]).read(f"[{rounded}]", "the message"),
+    ):
+        assert reading.doubts == [f"the number {rounded} is rounded: send a decimal as a string"]

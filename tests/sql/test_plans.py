@@ -161,3 +161,44 @@ def test_generated_ids_are_uuids_in_time_order(db, worker):
     assert ids == sorted(set(ids))
     assert {uuid.UUID(each).version for each in ids} == {7}
     assert [str(uuid.UUID(each)) for each in ids] == ids
+
+
+@pytest.mark.parametrize("filter", ["name", "version", "queue_name"])
+def test_a_listing_by_what_is_rare_or_long_past_does_not_read_the_table(db, filter):
+    db.execute(f"""
+        insert into dbos.workflow_status (
+            workflow_uuid, created_at, status, name, application_version, queue_name
+        )
+        select number, number, 'SUCCESS', kind, kind, kind
+        from generate_series(1, {5 * BACKLOG}) as number
+        cross join lateral (
+            select case
+                when number % 30000 = 7 then 'rare' when number <= 5000 then 'past' else 'usual'
+            end
+        ) as chosen (kind);
+        analyze dbos.workflow_status
+    """)
+
+    def listed(value, **options):
+        with db.transaction():
+            before = reads(db)
+            page = call(db, "list_workflows", max_rows=3, **{filter: value}, **options)
+            assert reads(db).tuples - before.tuples < 2500
+        return [int(id) for id in ids(page)]
+
+    assert listed("rare") == [90007, 60007, 30007]
+    assert listed("rare", after_created_at="1970-01-01 00:00:30.007+00", after_id="30007") == [7]
+    assert listed("past") == [5000, 4999, 4998]
+    assert listed("usual", oldest_first=True) == [5001, 5002, 5003]
+    assert listed("absent") == []
+
+
+def test_without_its_index_a_listing_is_right_and_problems_has_the_cure(db, worker):
+    definition = "select pg_get_indexdef('dbos.workflow_status_listing_idx'::regclass)"
+    built = rows(db, definition)
+    enqueue(db, "w")
+    db.execute("drop index dbos.workflow_status_listing_idx")
+    assert ids(call(db, "list_workflows", name="job")) == ["w"]
+    [(hint,)] = rows(db, "select hint from dbos.problems")
+    db.execute(hint)
+    assert (rows(db, definition), rows(db, "table dbos.problems")) == (built, [])

@@ -59,7 +59,9 @@ begin
     end loop;
 
     foreach v_name in array dbos._names_in(p_parameters, 'required') loop
-        if v_name <> all(v_positional[:p_count]) and not (v_name = any(p_names)) then
+        if v_name <> all(v_positional[:p_count])
+            and not (v_name = any(p_names) and v_name = any(v_named))
+        then
             return format('%L is missing', v_name);
         end if;
     end loop;

@@ -29,6 +29,7 @@ TOPICS = {
     "schedules.md": ("schedules",),
     "steps.md": ("progress",),
     "waiting.md": ("in_workflow", "messaging", "publishing", "waiting"),
+    "protocol.md": ("external",),
     "workflows.md": ("current", "repeatable", "step", "transaction", "workflow"),
 }
 CLASSES = {

@@ -16,19 +16,22 @@ arguments by name, as in `priority => 1`. Functions are grouped by the lowest
 """
 SECTIONS = {
     "producer": "See [Queues](queues.md) and [Other languages](other-languages.md).",
+    "results": "For a reader, and for a producer of the workflows that it enqueued.",
     "reader": "See [Other languages](other-languages.md) and [Listing](management.md#listing).",
     "operator": (
         "See [Management](management.md), [Queues](queues.md#changing-a-queue), "
         "[Schedules](schedules.md#managing) and [Deploys](deploys.md#rolling-back)."
     ),
     "owner": "Only the schema's owner may call these.",
+    "anyone": "These have the caller's rights. See [Workflows in SQL](sql-workflows.md).",
+    "simple_worker": "For a worker, of [one application](protocol.md#access) or of all.",
     "worker": "These are [the worker's protocol](../sql/README.md#the-workers-protocol).",
 }
 ROUTINES = """
     select level, proname,
         pg_get_function_arguments(oid), pg_get_function_result(oid), obj_description(oid, 'pg_proc')
     from dbos._listed_routines() inner join pg_proc on oid = signature
-    where prorettype <> 'trigger'::regtype
+    where prorettype <> 'trigger'::regtype or level = 'anyone'
     order by proname, pronargs
 """
 VIEWS = """
@@ -50,12 +53,16 @@ def render(db):
     for level, name, arguments, result, comment in db.execute(ROUTINES):
         routines[level].append((_signature(name, arguments, result), comment or ""))
     sections = [
-        section(level.capitalize(), SECTIONS[level], ("Call", "Does"), routines[level])
+        section(_title(level), SECTIONS[level], ("Call", "Does"), routines[level])
         for level in sorted(routines, key=list(SECTIONS).index)
     ]
     about_views = r"A reader may select from these. In psql, `\d+` gives their types."
     views_section = section("Views", about_views, ("View", "Shows", "Columns"), views)
     return "\n".join([INTRODUCTION, views_section, *sections])
+
+
+def _title(level):
+    return level.capitalize().replace("_", " ")
 
 
 def _signature(name, arguments, result):

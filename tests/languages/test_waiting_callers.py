@@ -1,0 +1,153 @@
+"""`wait_event`, `wait_stream`, and what a producer may read."""
+
+import pytest
+from psycopg import sql
+from psycopg.conninfo import make_conninfo
+
+import dbos_pg as dbos
+from tests.sql.engine import Worker, call, item, refused, result, rows, value
+from tests.support import wait_until
+
+
+@pytest.fixture
+def worker(db):
+    return Worker(db, "worker")
+
+
+def publish(db, run, act, step_id, value=None):
+    call(db, "perform_steps", [item(run, act=act, name=act, step_id=step_id, key="k", value=value)])
+
+
+def asleep(db, waiting):
+    query = "select from pg_stat_activity where pid = %s and wait_event = 'PgSleep'"
+    wait_until(lambda: rows(db, query, waiting.pid))
+    return waiting
+
+
+def test_wait_event(db, worker, background):
+    run = worker.take("w", queue_name=None)
+    assert rows(db, "call dbos.wait_event('w', 'k', '10 ms')") == [(False, None, "PENDING")]
+    waiting = asleep(db, background("call dbos.wait_event('w', 'k')"))
+    never = asleep(db, background("call dbos.wait_event('w', 'other')"))
+    publish(db, run, "set_event", 0, "null")
+    assert waiting.result(30).fetchone() == (True, None, "PENDING")
+    worker.finish(run, output="1")
+    assert never.result(30).fetchone() == (False, None, "SUCCESS")
+
+
+def stream(db, start, most=1000):
+    [row] = rows(db, "call dbos.wait_stream('w', 'k', %s, '0', %s)", start, most)
+    return [entry["value"] for entry in row.entries], row.next_start, row.is_closed
+
+
+@pytest.mark.parametrize("ending", ["close", "finish", "park"])
+def test_wait_stream_tells_a_closed_stream_from_a_quiet_one(db, worker, background, ending):
+    run = worker.take("w", queue_name=None)
+    assert stream(db, 0) == ([], 0, False)
+    waiting = asleep(db, background("call dbos.wait_stream('w', 'k')"))
+    publish(db, run, "write_stream", 0, "null")
+    assert waiting.result(30).fetchone()[0] == [{"offset": 0, "attempt": 1, "value": None}]
+    publish(db, run, "write_stream", 1, '"b"')
+
+    waiting = asleep(db, background("call dbos.wait_stream('w', 'k', 2)"))
+    if ending == "close":
+        publish(db, run, "close_stream", 2)
+    elif ending == "finish":
+        worker.finish(run, output="1")
+    else:
+        worker.release(run, "parked")
+    is_closed = ending != "park"
+    assert waiting.result(30).fetchone()[:3] == ([], 2, is_closed)
+    assert stream(db, 0, most=1) == ([None], 1, False)
+    assert stream(db, 0) == ([None, "b"], 2, is_closed)
+    assert stream(db, 9) == ([], 9, is_closed)
+
+
+@pytest.mark.parametrize("procedure", ["wait_event", "wait_stream"])
+def test_bad_waits(db, worker, procedure):
+    worker.take("w", queue_name=None)
+    with refused(db, "absent", "DB002"):
+        db.execute(f"call dbos.{procedure}('absent', 'k')")
+    with refused(db, "timeout"):
+        db.execute(f"call dbos.{procedure}('w', 'k', timeout => '-1 s')")
+    with refused(db, "key"):
+        db.execute(f"call dbos.{procedure}('w', null)")
+
+
+READS = [
+    "select dbos.workflow_result('w')",
+    "select dbos.workflow_outcomes('{absent,w}')",
+    "select dbos.first_finished('{w}')",
+    "select dbos.get_event('w', 'k')",
+    "select dbos.read_stream('w', 'k')",
+    "select dbos.request_outcome('w', 'r')",
+    "call dbos.wait_workflow('w', '0')",
+    "call dbos.wait_event('w', 'k', '0')",
+    "call dbos.wait_stream('w', 'k', 0, '0')",
+    "call dbos.ask_workflow('w', '1', timeout => '0')",
+]
+
+
+def test_a_producer_reads_what_it_enqueued_and_no_more(db, worker, make_role, acting):
+    ada, bob = acting(make_role("producer")), acting(make_role("producer"))
+    call(ada, "enqueue", "job", '["secret"]', workflow_id="w")
+    call(bob, "enqueue", "job", '["secret"]', workflow_id="w")
+    for read in READS:
+        ada.execute(read)
+        with refused(db, "did not enqueue", "42501"):
+            bob.execute(read)
+
+    db.execute("grant create on schema public to public")
+    bob.execute(
+        """create function peek(jsonb) returns boolean language plpgsql cost 0.0001
+        as $$ begin raise 'saw %', $1; end $$"""
+    )
+    assert rows(bob, "select * from dbos.visible_workflows where peek(input)") == []
+    assert rows(ada, "select workflow_id from dbos.visible_workflows") == [("w",)]
+    # Whether it holds or not, it says the same.
+    condition = [{"kind": "result", "id": "w"}]
+    assert (
+        call(ada, "check_conditions", condition),
+        value(bob, "check_conditions", condition),
+    ) == (
+        [],
+        1,
+    )
+
+
+def test_a_debounced_workflow_is_that_of_its_last_input(db, worker, make_role, acting):
+    ada, bob = acting(make_role("producer")), acting(make_role("producer"))
+    [id] = {value(each, "debounce_workflow", "job", "key", "1 hour") for each in (ada, bob)}
+    assert result(bob, id).status == "DELAYED"
+    with refused(db, "did not enqueue", "42501"):
+        result(ada, id)
+
+
+def test_a_single_grant_to_a_role_with_no_level_reads_all(db, worker, make_role, acting):
+    role = make_role()
+    grant = (
+        "grant usage on schema dbos to {0}; grant execute on function dbos.workflow_result to {0}"
+    )
+    db.execute(sql.SQL(grant).format(sql.Identifier(role)))
+    call(db, "enqueue", "job", workflow_id="w")
+    assert result(acting(role), "w").status == "ENQUEUED"
+
+
+def test_a_client_that_is_only_a_producer(app, database_url, make_role):
+    @app.workflow
+    def echo():
+        dbos.set_event("stage", 1)
+        dbos.write_stream("log", 2)
+        dbos.recv_request(timeout=None).reply(3)
+        return 4
+
+    app.launch()
+    url = make_conninfo(database_url, user=make_role("producer"), password="secret")
+    with dbos.Client(url) as client:
+        id = client.enqueue("echo").workflow_id
+        assert client.get_event(id, "stage") == 1
+        assert client.ask(id, None) == 3
+        assert client.retrieve_workflow(id).result(30) == 4
+        assert [entry.value for entry in client.read_stream(id, "log")] == [2]
+        with pytest.raises(dbos.WorkflowNotFound):
+            client.retrieve_workflow(echo.start().workflow_id)
