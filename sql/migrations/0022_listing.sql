@@ -7,7 +7,7 @@ begin
             hashtext(coalesce(name, '')),
             hashtext(coalesce(application_version, '')),
             hashtext(coalesce(queue_name, home_queue_name, '')),
-            created_at
+            (created_at + 0)
         );
     end if;
 end;

@@ -24,7 +24,8 @@ language sql stable as $$
     select
         dbos._listing_key(workflow.name), dbos._listing_key(workflow.application_version),
         dbos._listing_key(coalesce(workflow.queue_name, workflow.home_queue_name)),
-        workflow.created_at, workflow.workflow_uuid
+        -- The sum leaves the planner no other index.
+        workflow.created_at + 0, workflow.workflow_uuid
     from dbos.workflow_status as workflow;
 $$;
 
@@ -145,7 +146,7 @@ language sql stable as $$
                 then 'reindex index concurrently dbos.workflow_status_listing_idx;'
             else 'create index concurrently workflow_status_listing_idx on dbos.workflow_status ('
                 'hashtext(coalesce(name, '''')), hashtext(coalesce(application_version, '''')), '
-                'hashtext(coalesce(queue_name, home_queue_name, '''')), created_at);'
+                'hashtext(coalesce(queue_name, home_queue_name, '''')), (created_at + 0));'
         end
     where not dbos._has_listing_index();
 $$;
