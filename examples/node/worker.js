@@ -1,12 +1,12 @@
 // A worker on `pg` alone. docs/protocol.md describes its calls, and mailer.js uses it.
 
+import { once } from "node:events";
 import { setTimeout as pause } from "node:timers/promises";
 import pg from "pg";
 
 const json = (value) => JSON.stringify(value ?? null);
 const pack = (error) =>
   json({ name: error?.name ?? "Error", message: String(error?.message ?? error) });
-const unpack = (stored) => Object.assign(new Error(stored.message), stored);
 
 // It rejects on any failure of the database. Exit then: other workers take over at the lease's end.
 export async function serve(application, workflows, { slots = 4, lease = "10 s", signal } = {}) {
@@ -47,77 +47,81 @@ export async function serve(application, workflows, { slots = 4, lease = "10 s",
 async function execute(rows, run, body) {
   const { signal } = run.stop;
   const recorded = new Map(run.steps.map((step) => [step.step_id, step]));
+  const origins = new Map();
   let nextId = 0;
+  let isInCall = false;
   let fault;
 
-  // Once the run has left this worker, each call throws, so a body that catches does no more.
+  // Once the run has left this worker no call returns, so the body can neither go on nor catch.
+  const leave = () => (run.stop.abort(), new Promise(() => {}));
+  const end = (...how) => call(...how).then(leave);
+  const fail = (error) => end("finish_workflow", null, pack(error), origins.get(error));
+
   async function call(name, ...values) {
-    signal.throwIfAborted();
+    if (signal.aborted) return leave();
     const marks = values.map((_, index) => `, $${index + 3}`).join("");
     const statement = `select * from dbos.${name}($1, $2${marks})`;
     const [answer] = await rows(statement, run.workflow_id, run.token, ...values).catch((error) => {
-      // Bad data, or a child that this role may not start, is the body's error.
-      if (/^(22|42501)/.test(error.code)) throw error;
-      if (error.code === "DB005") return leave("diverged", error.message);
+      if (error.code === "DB005") return end("release_workflow", "diverged", error.message);
+      if (/^(22|54)/.test(error.code)) return fail(error);
       if (error.code !== "DB004") fault = error;
-      return [{ is_suspended: true }];
+      return leave();
     });
-    if (answer.cancel_requested) await leave("cancelled");
-    if (answer.is_suspended) run.stop.abort();
-    signal.throwIfAborted();
-    return answer;
+    if (answer.cancel_requested) return end("release_workflow", "cancelled");
+    return answer.is_suspended ? leave() : answer;
   }
 
-  async function leave(cause, reason) {
-    await call("release_workflow", cause, reason);
-    run.stop.abort();
-    throw signal.reason;
-  }
-
-  async function step(name, work, { attempts = 1, retryInterval = "1 s" } = {}) {
-    signal.throwIfAborted();
-    const stepId = nextId++;
-    let outcome = recorded.get(stepId);
-    if (!outcome) {
-      try {
-        // Through JSON, so that a first run sees what a replay would.
-        const key = `${run.workflow_id}:${stepId}`;
-        outcome = { output: JSON.parse(json(await work({ signal, key }))) };
-        await call("record_step", stepId, name, json(outcome.output));
-      } catch (error) {
-        await call("fail_step", stepId, name, pack(error), attempts, retryInterval);
-        outcome = { error: JSON.parse(pack(error)) };
-      }
-    } else if (outcome.name !== name) {
-      await leave("diverged", `step ${stepId} is ${name}, and was ${outcome.name}`);
-    }
-    if (outcome.error) throw unpack(outcome.error);
-    return outcome.output;
-  }
-
-  const takeTwoIds = () => (nextId += 2) - 2;
-  const context = {
-    step,
-    sleep: (duration) => call("sleep_step", nextId++, duration).then(() => {}),
-    receive: (topic, timeout) =>
-      call("receive_step", takeTwoIds(), topic, timeout).then(({ message }) => message),
-    async child(name, ...args) {
-      const { output, error } = await call("call_step", takeTwoIds(), name, json(args));
-      if (error) throw unpack(error);
-      return output;
-    },
+  // Numbers a call of the body's. A suspension would cut off any other that was under way.
+  const durable = (ids, perform) => async (...args) => {
+    if (signal.aborted) return leave();
+    if (isInCall) return fail(new Error("await each durable call before the next"));
+    isInCall = true;
+    const stepId = (nextId += ids) - ids;
+    const { output, error, child_id } = await perform(stepId, ...args);
+    isInCall = false;
+    if (!error) return output;
+    const thrown = Object.assign(new Error(error.message), error);
+    origins.set(thrown, child_id ? stepId + 1 : stepId);
+    throw thrown;
   };
 
-  const { positionalArgs, namedArgs } = run.input ?? {};
-  const args = [...(positionalArgs ?? [])];
-  if (Object.keys(namedArgs ?? {}).length) args.push(namedArgs);
-  try {
-    if (run.cancel_requested) await leave("cancelled");
-    await call("finish_workflow", json(await body(context, ...args)));
-  } catch (error) {
-    await call("finish_workflow", null, pack(error)).catch((refusal) => {
-      if (!signal.aborted) fault = refusal;
-    });
+  async function step(stepId, name, work, { attempts = 1, retryInterval = "1 s" } = {}) {
+    const known = recorded.get(stepId);
+    if (known?.name === name) return known;
+    if (known) {
+      const reason = `step ${stepId} is ${name}, and was ${known.name}`;
+      return end("release_workflow", "diverged", reason);
+    }
+    // Through JSON, so that a first run sees what a replay would.
+    try {
+      const output = json(await work({ signal, key: `${run.workflow_id}:${stepId}` }));
+      await call("record_step", stepId, name, output);
+      return { output: JSON.parse(output) };
+    } catch (error) {
+      await call("fail_step", stepId, name, pack(error), attempts, retryInterval);
+      return { error: JSON.parse(pack(error)) };
+    }
   }
+
+  const context = {
+    step: durable(1, step),
+    sleep: durable(1, (stepId, duration) => call("sleep_step", stepId, duration)),
+    receive: durable(2, async (stepId, topic, timeout) => {
+      return { output: (await call("receive_step", stepId, topic, timeout)).message };
+    }),
+    child: durable(2, (stepId, name, ...args) => call("call_step", stepId, name, json(args))),
+  };
+
+  async function play() {
+    if (run.cancel_requested) return end("release_workflow", "cancelled");
+    const { positionalArgs, namedArgs } = run.input ?? {};
+    const args = [...(positionalArgs ?? [])];
+    if (Object.keys(namedArgs ?? {}).length) args.push(namedArgs);
+    const output = json(await body(context, ...args));
+    if (isInCall) throw new Error("the body returned without awaiting its last call");
+    return end("finish_workflow", output);
+  }
+
+  await Promise.race([once(signal, "abort"), play().catch(fail)]);
   if (fault) throw fault;
 }

@@ -6,7 +6,7 @@ begin
         create index workflow_status_listing_idx on dbos.workflow_status (
             hashtext(coalesce(name, '')),
             hashtext(coalesce(application_version, '')),
-            hashtext(coalesce(queue_name, home_queue_name, '')),
+            hashtext(coalesce(coalesce(queue_name, home_queue_name), '')),
             (created_at + 0)
         );
     end if;

@@ -32,6 +32,19 @@ await serve("node", {
   ],
   resize: async (_, url, width, { at }) => ({ url, width, at }),
   decline: ({ step }) => step("charge", () => Promise.reject(new RangeError("no funds"))),
+  together: ({ step }) => Promise.all([step("a", () => 1), step("b", () => 2)]),
+  halved: () => Promise.reject(new Error("😀".slice(0, 1))),
+  async polling({ sleep }) {
+    for (;;) await sleep("1 hour").catch(() => {});
+  },
+  async undoing({ step }) {
+    try {
+      return await step("charge", () => (failures-- > 1 ? Promise.reject("declined") : "paid"));
+    } catch (error) {
+      await step("undo", () => {});
+      throw error;
+    }
+  },
   async talk({ step, sleep, receive, child }) {
     const flaky = () => (failures-- ? Promise.reject(new Error("down")) : "up");
     const state = await step("flaky", flaky, { attempts: 3, retryInterval: "10 ms" });
@@ -66,7 +79,7 @@ def charge() -> None: ...
 @pytest.fixture
 def node(db, database_url, spawn, tmp_path, make_role):
     assert (EXAMPLE / "node_modules").is_dir(), "run `make node`"
-    (tmp_path / "program.mjs").write_text(PROGRAM % (EXAMPLE / "worker.js").as_uri())
+    (tmp_path / "program.mjs").write_text(PROGRAM % (EXAMPLE / "worker.js").as_uri(), "utf-8")
     role = make_role("producer", application="node")
     call(db, "grant_access", role, "worker", "mailer")
     given = conninfo_to_dict(database_url)
@@ -167,3 +180,15 @@ def test_deadlines_and_cancels_cross_both_ways(db, app, node, ending):
     wait_until(lambda: "aborted" in worker.output)
     assert ended(db, value(db, "enqueue", "decline")).status == "ERROR"
     assert worker.output == "first\nsecond\naborted\n"
+
+
+def test_no_body_stops_the_worker_and_a_retry_goes_back_to_the_failure(db, node):
+    worker = node()
+    for name in ("polling", "halved", "undoing"):
+        call(db, "enqueue", name, workflow_id=name)
+    assert ended(db, "halved").error["message"] == "\ud83d"
+    assert ended(db, "undoing").error["message"] == "declined"
+    call(db, "retry_workflow", "undoing")
+    assert ended(db, "undoing").output == "paid"
+    assert "await each" in ended(db, value(db, "enqueue", "together")).error["message"]
+    assert worker.poll() is None

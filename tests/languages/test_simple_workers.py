@@ -163,12 +163,14 @@ def test_a_role_works_its_application_and_no_other(db, make_role, acting, worker
     resizer = value(own, "open_worker", "images", '["resize"]')
     call(db, "enqueue", "resize", workflow_id="r")
     mine = take(own, resizer)[:2]
-    with refused(db, "producer", "42501"):
-        call(own, "call_step", *mine, 0, "mail")
+    [refusal] = call(own, "call_step", *mine, 0, "mail")
+    assert "needs the producer level" in refusal.error["message"]
     call(db, "grant_access", role, "producer")
-    assert call(own, "call_step", *mine, 0, "mail")[0].is_suspended
+    # A replay must take the same path.
+    assert call(own, "call_step", *mine, 0, "mail") == [refusal]
+    assert call(own, "call_step", *mine, 2, "mail")[0].is_suspended
     call(db, "finish_workflow", *take(db, worker)[:2], "7")
-    assert call(own, "call_step", *take(own, resizer)[:2], 0, "mail")[0].output == 7
+    assert call(own, "call_step", *take(own, resizer)[:2], 2, "mail")[0].output == 7
 
     call(db, "revoke_access", role)
     call(db, "grant_access", role, "worker", "other")

@@ -9,7 +9,7 @@ from psycopg import sql
 
 import dbos_pg as dbos
 from dbos_pg.testing import Clock
-from tests.sql.engine import PARKED, call, refused, result, rows, value
+from tests.sql.engine import PARKED, call, racing, refused, result, rows, value
 from tests.support import wait_until
 
 COUNTING = """
@@ -150,7 +150,8 @@ def test_a_conflict_is_no_failure(db):
         ("return dbos.sleep('-1 s', state);", "{}", "must not be negative"),
         ("assert false, 'never'; ", "{}", "never"),
         ("commit;", "{}", "invalid transaction termination"),
-        ("return dbos.finish();", r'["\u0000"]', "Unicode"),
+        ("return dbos.finish();", r'["\u0000"]', "input cannot be read"),
+        ("perform dbos.cancel_workflow('w'); return dbos.finish();", "{}", "its own workflow"),
     ],
 )
 def test_a_bad_call_fails_its_workflow_and_no_other(db, body, args, message):
@@ -289,7 +290,10 @@ def test_what_cannot_be_a_workflow_is_refused(db, warnings):
     with refused(db, "max_attempts"):
         call(db, "register_sql_workflow", "job", "job(jsonb, jsonb)", 0)
     call(db, "open_worker", "shop", '["pay"]')
-    with refused(db, "another language"):
+    with refused(db, "another language", "DB001"):
+        call(db, "register_sql_workflow", "pay", "job", application="shop")
+    call(db, "open_worker", "shop", '["pay"]', version="v2")
+    with refused(db, "has versions"):
         call(db, "register_sql_workflow", "job", "job", application="shop")
     with pytest.raises(psycopg.errors.InvalidTransactionTermination), db.transaction():
         db.execute("call dbos.work()")
@@ -298,7 +302,7 @@ def test_what_cannot_be_a_workflow_is_refused(db, warnings):
     db.execute("drop function gone")
     start(db, name="gone")
     db.execute("call dbos.work()")
-    assert "public.gone(jsonb, jsonb) does not exist" in warnings[-1]
+    assert '"public.gone(jsonb, jsonb)" does not exist' in warnings[-1]
     assert result(db, "w").status == "ENQUEUED"
 
 
@@ -328,3 +332,60 @@ def test_python_calls_one_as_a_typed_child(db, app, background):
     background("call dbos.work('1 hour')")
     app.launch()
     assert json.dumps(parent.start().result(30)) == '[25, "22012"]'
+
+
+def test_a_calls_settings_reach_neither_its_checkpoint_nor_the_next(db, make_role):
+    role = sql.Identifier(make_role()).as_string()
+    changing = f"set local role {role}; set search_path = ''; set timezone = 'Asia/Tokyo';"
+    define(db, changing + "return dbos.finish();")
+    db.execute(f"grant usage on schema dbos to {role}")
+    define(db, COUNTING, "good")
+    start(db)
+    start(db, "other", name="good")
+    settings = "select current_user, current_setting('search_path'), current_setting('timezone')"
+    before = rows(db, settings)
+    db.execute("call dbos.work()")
+    assert (result(db, "w").status, effects(db, "other")) == ("SUCCESS", [0, 1, 2])
+    assert rows(db, settings) == before
+
+
+def test_a_sessions_lock_timeout_is_not_for_the_engine(db, connect):
+    define(db, "perform pg_advisory_xact_lock(7); set local lock_timeout = 1;" + COUNTING)
+    start(db)
+    worker = connect()
+    db.execute("select pg_advisory_lock(7)")
+    with racing(db, worker) as behind:
+        work = behind(worker.execute, "call dbos.work()")
+        call(db, "update_workflow_attributes", "w", {})
+        db.execute("select pg_advisory_unlock(7)")
+        waited = """select from pg_locks
+            where locktype = 'transactionid' and waitstart < clock_timestamp() - interval '0.1 s'"""
+        wait_until(lambda: rows(db, waited))
+    work.result(30)
+    assert effects(db) == [0, 1, 2]
+
+
+def test_a_work_that_begins_does_not_bring_back_what_is_unregistered(db, connect):
+    define(db, COUNTING)
+    define(db, COUNTING, "old")
+    worker = connect()
+    with racing(db, worker) as behind:
+        call(db, "unregister_sql_workflow", "old")
+        behind(worker.execute, "call dbos.work()")
+    assert rows(db, "select name from dbos.catalog") == [("job",)]
+
+
+def test_one_roles_schedules_are_nothing_to_anothers(db, make_role, acting):
+    ada, bob = (acting(make_role(application="sql")) for _ in range(2))
+    define(ada, "return dbos.finish();")
+    define(bob, "return dbos.finish();", "bobs")
+    call(db, "create_schedule", "bobs", "bobs", "* * * * *")
+    for n in range(100):
+        call(db, "create_schedule", f"idle{n}", "absent", "* * * * *", application="sql")
+    call(db, "create_schedule", "odd", "job", "* * * * *", context=r'"\ud83d"')
+    call(ada, "open_worker", "sql", '["job"]', lease="1 day")
+    Clock(db).jump(timedelta(hours=1))
+    bob.execute("call dbos.work()")
+    assert rows(db, "select name, count(*) from dbos.workflows group by 1") == [("bobs", 2)]
+    ada.execute("call dbos.work()")
+    assert {row.status for row in call(db, "list_workflows", name="job")} == {"ERROR"}

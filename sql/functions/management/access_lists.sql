@@ -109,7 +109,7 @@ language sql immutable as $$
         'dbos.call_step(text, text, integer, text, json, text, interval, text)',
         'dbos.close_worker(text)',
         'dbos.fail_step(text, text, integer, text, json, integer, interval, float8, interval)',
-        'dbos.finish_workflow(text, text, json, json)',
+        'dbos.finish_workflow(text, text, json, json, integer)',
         'dbos.is_drained(text)',
         'dbos.keep_alive(text, jsonb)',
         'dbos.list_sql_workflows(text)',

@@ -62,21 +62,28 @@ $$;
 -- The spans (after, until] whose ticks are to be fired, or null if there are none. Live ones come
 -- first, the longest due in front, so that under overload all are late alike. Then come a few that
 -- make up for the past, at random, so that they share what time is left.
-create or replace function dbos._due_spans(p_application text, p_now bigint)
+-- p_keys are the workflows whose schedules are wanted, without their contexts. Null is all, with.
+create or replace function dbos._spans_due_since(
+    p_application text, p_now bigint, p_present_since bigint, p_keys text[]
+)
 returns json
 language plpgsql as $$
-declare
-    -- Null for a worker that is back from an absence, until its heartbeat.
-    v_present_since constant bigint := dbos._present_since(p_application);
 begin
     return (
-        with due as (
+        with wanted as not materialized (
+            select stored.* from dbos._schedules_of(p_application) as stored
+            where p_keys is null or dbos._workflow_key(
+                stored.workflow_name, stored.workflow_class_name, stored.workflow_config_name
+            ) = any(p_keys)
+        ),
+
+        due as (
             select
                 stored.schedule_id, null::bigint as backfill_id, stored.fired_until, span.after,
                 p_now as until, coalesce(stored.next_fire_at, span.after) as due_at,
                 stored.automatic_backfill
                     and coalesce(stored.next_fire_at, span.after) < p_now - 60000 as is_past
-            from dbos._schedules_of(p_application) as stored
+            from wanted as stored
             cross join lateral (
                 select case
                     when stored.automatic_backfill then coalesce(
@@ -85,8 +92,8 @@ begin
                         dbos._to_instant(dbos._parse_timestamp(stored.last_fired_at)),
                         p_now
                     )
-                    when v_present_since is not null
-                        then greatest(stored.fired_until, v_present_since)
+                    when p_present_since is not null
+                        then greatest(stored.fired_until, p_present_since)
                 end
             ) as span (after)
             where stored.status = 'ACTIVE' and span.after is not null and (
@@ -99,8 +106,7 @@ begin
                 asked.schedule_id, asked.backfill_id, asked.fired_until, asked.fired_until,
                 asked.end_at, asked.fired_until, true
             from dbos.schedule_backfills as asked
-            inner join dbos._schedules_of(p_application) as stored
-                on asked.schedule_id = stored.schedule_id
+            inner join wanted as stored on asked.schedule_id = stored.schedule_id
             where (stored.error is null or stored.next_fire_at <= p_now)
                 and dbos._may_backfill(stored, asked)
         ),
@@ -128,11 +134,20 @@ begin
                 stored.cron_timezone as timezone, chosen.fired_until, chosen.after, chosen.until,
                 stored.workflow_name, stored.workflow_class_name as class_name,
                 stored.workflow_config_name as config_name,
-                dbos._to_json(stored.context) as context
+                case when p_keys is null then dbos._to_json(stored.context) end as context
             from dbos.workflow_schedules as stored
             where stored.schedule_id = chosen.schedule_id
         ) as span
     );
+end;
+$$;
+
+-- None is present for a worker that is back from an absence, until its heartbeat.
+create or replace function dbos._due_spans(p_application text, p_now bigint)
+returns json
+language plpgsql as $$
+begin
+    return dbos._spans_due_since(p_application, p_now, dbos._present_since(p_application), null);
 end;
 $$;
 

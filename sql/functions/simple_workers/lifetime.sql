@@ -58,7 +58,7 @@ declare
     v_id constant text := gen_random_uuid();
     v_workflows constant jsonb := dbos._described_workflows(workflows);
     v_since constant bigint :=
-        dbos._now_ms() - dbos._checked_duration('catch_up', dbos._to_ms(catch_up));
+        dbos._now_ms() - dbos._checked_duration('catch_up', coalesce(dbos._to_ms(catch_up), 0));
 begin
     perform dbos._check_may_serve(
         dbos._required_name('application', application),
@@ -70,9 +70,15 @@ begin
         lease => lease, host => host(inet_client_addr()), log_format => 3
     );
 
-    -- The sessions under a connection name are ended with its worker, and anyone may claim one.
     update dbos.worker_leases as worker
-    set present_since = least(worker.present_since, v_since), connection_name = null
+    -- Only a worker that has the same workflows has been firing their schedules.
+    set present_since = least(v_since, (
+            select min(peer.present_since) from dbos.worker_leases as peer
+            where peer.application_name = worker.application_name and peer.worker_id <> v_id
+                and peer.sync_workflows @> worker.sync_workflows and dbos._is_alive(peer)
+        )),
+        -- The sessions under this name are ended with the worker, and a client chooses its own.
+        connection_name = null
     where worker.worker_id = v_id;
     return v_id;
 end;
@@ -81,16 +87,14 @@ comment on function dbos.open_worker is
 'Registers a simple worker, and returns its id. workflows is a JSON array of names.';
 
 -- Fires what is due of the schedules whose workflows this worker has.
-create or replace function dbos._fire_own_schedules(p_worker dbos.worker_leases, p_spans json)
+create or replace function dbos._fire_own_schedules(p_worker dbos.worker_leases)
 returns void
 language plpgsql as $$
 begin
-    -- A context may hold what jsonb cannot, and is not needed.
-    perform dbos.fire_schedule(dbos._with_ticks(given.span - 'context'))
-    from jsonb_array_elements(dbos._to_jsonb(p_spans::text)) as given (span)
-    where dbos._workflow_key(
-        given.span ->> 'workflow_name', given.span ->> 'class_name', given.span ->> 'config_name'
-    ) = any(p_worker.sync_workflows);
+    perform dbos.fire_schedule(dbos._with_ticks(due.span))
+    from jsonb_array_elements(dbos._spans_due_since(
+        p_worker.application_name, dbos._now_ms(), p_worker.present_since, p_worker.sync_workflows
+    )::jsonb) as due (span);
 end;
 $$;
 
@@ -107,14 +111,13 @@ begin
         perform dbos._refuse('runs must be a JSON object, with a token for each workflow id');
     end if;
     -- First, so that a run whose deadline has passed is told now.
-    perform dbos.sweep_deadlines(v_worker.application_name);
+    perform dbos._do_chores(v_worker.application_name, dbos._now_ms());
     return query
     select beat.workflow_id, beat.token, beat.state
     from dbos.heartbeat(worker_id, coalesce(runs, '{}')) as beat
     where beat.state <> 'unreported';
 
-    perform dbos._fire_own_schedules(v_worker, chores.due_spans)
-    from dbos.keep_house(v_worker.application_name) as chores;
+    perform dbos._fire_own_schedules(dbos._live_worker(worker_id));
 end;
 $$;
 comment on function dbos.keep_alive is

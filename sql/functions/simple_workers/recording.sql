@@ -65,7 +65,10 @@ create or replace function dbos._checked_error(p_error json)
 returns text
 language plpgsql as $$
 begin
-    if jsonb_typeof(dbos._to_jsonb(p_error::text) -> 'message') is distinct from 'string' then
+    -- Unicode escapes are defused for jsonb.
+    if jsonb_typeof(dbos._to_jsonb(replace(p_error::text, E'\\u', E'\\n')) -> 'message')
+        is distinct from 'string'
+    then
         perform dbos._refuse('error must be like {"name": "Declined", "message": "no funds"}');
     end if;
     return dbos._checked_payload('error', p_error::text);
@@ -184,7 +187,11 @@ comment on function dbos.fail_step is
 
 -- Raises: 22023, 42501, DB004.
 create or replace function dbos.finish_workflow(
-    workflow_id text, token text, output json default null, error json default null
+    workflow_id text,
+    token text,
+    output json default null,
+    error json default null,
+    failed_step_id integer default null
 )
 returns void
 language plpgsql as $$
@@ -199,12 +206,13 @@ begin
         'output', case
             when error is null then dbos._checked_payload('output', coalesce(output::text, 'null'))
         end,
-        'error', case when error is not null then dbos._checked_error(error) end
+        'error', case when error is not null then dbos._checked_error(error) end,
+        'failed_step_id', failed_step_id
     )));
 end;
 $$;
 comment on function dbos.finish_workflow is
-'Ends a workflow: in ERROR if given an error, and else in SUCCESS.';
+'Ends a workflow in SUCCESS, or with an error in ERROR. A retry goes on from failed_step_id.';
 
 -- Raises: 22023, 42501, DB004.
 create or replace function dbos.release_workflow(

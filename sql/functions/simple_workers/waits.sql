@@ -101,6 +101,36 @@ $$;
 comment on function dbos.receive_step is
 'Gives the next message on a topic, or suspends the workflow until one comes or time is up.';
 
+-- Gives the record of the start. A refusal is recorded too, so that a replay is also refused.
+create or replace function dbos._start_child(
+    p_id text, p_step_id integer, p_args json, p_request jsonb
+)
+returns json
+language plpgsql as $$
+begin
+    if not has_function_privilege(
+        dbos._caller(), 'dbos.submit_workflows(jsonb)'::regprocedure, 'execute'
+    ) then
+        raise exception 'permission denied: role % needs the producer level to start a child',
+            quote_literal(dbos._caller())
+            using errcode = 'insufficient_privilege';
+    end if;
+    perform dbos._start_children(
+        p_id, p_step_id,
+        p_request || jsonb_build_object('inputs', array[dbos._input_from_args(p_args)])
+    );
+    return dbos._recorded_step(p_id, p_step_id);
+exception when invalid_parameter_value or insufficient_privilege then
+    return dbos._record_step(
+        jsonb_build_object(
+            'workflow_id', p_id, 'step_id', p_step_id, 'name', p_request ->> 'workflow_name',
+            'kind', 'child'
+        ),
+        p_error => dbos._engine_error('InvalidArgument', sqlerrm)
+    );
+end;
+$$;
+
 -- Takes two step ids. Raises: 22023, 42501, DB004, DB005.
 create or replace function dbos.call_step(
     workflow_id text,
@@ -117,25 +147,28 @@ create or replace function dbos.call_step(
     out error json
 )
 language plpgsql as $$
+declare
+    v_start json;
 begin
     perform dbos._lock_run(workflow_id, token);
-    if not has_function_privilege(
-        dbos._caller(), 'dbos.submit_workflows(jsonb)'::regprocedure, 'execute'
-    ) then
-        raise exception 'permission denied: role % needs the producer level to start a child',
-            quote_literal(dbos._caller())
-            using errcode = 'insufficient_privilege';
-    end if;
-    perform dbos._check_step_id(workflow_id, step_id, workflow_name);
+    perform dbos._check_step_id(
+        workflow_id, step_id, dbos._required_name('workflow_name', workflow_name)
+    );
     perform dbos._check_step_id(workflow_id, step_id + 1, 'DBOS.getResult');
 
-    child_id := dbos._start_children(workflow_id, step_id, jsonb_build_object(
-        'workflow_name', workflow_name, 'queue_name', queue_name, 'application', application,
-        'timeout_ms', dbos._to_ms(timeout), 'inherits_deadline', timeout is null,
-        'inputs', array[dbos._input_from_args(args)]
-    )) -> 'ids' ->> 0;
+    v_start := coalesce(
+        dbos._recorded_step(workflow_id, step_id),
+        dbos._start_child(workflow_id, step_id, args, jsonb_build_object(
+            'workflow_name', workflow_name, 'queue_name', queue_name, 'application', application,
+            'timeout_ms', dbos._to_ms(timeout), 'inherits_deadline', timeout is null
+        ))
+    );
+    child_id := v_start ->> 'child_id';
     if child_id is null then
-        perform dbos._check_step_id(workflow_id, step_id, null);
+        error := (dbos._recorded_json(workflow_id, step_id)).error;
+        perform dbos._check_step_id(workflow_id, step_id, null) where error is null;
+        is_suspended := false;
+        return;
     end if;
 
     is_suspended := dbos._is_waiting(dbos._perform(jsonb_build_object(

@@ -66,6 +66,9 @@ returns jsonb
 language plpgsql as $$
 declare
     v_next dbos.next_call;
+    v_role constant text := current_setting('role');
+    v_path constant text := current_setting('search_path');
+    v_zone constant text := current_setting('timezone');
 begin
     perform set_config('dbos.workflow_id', p_id, true);
     execute format(
@@ -76,6 +79,15 @@ begin
     using p_position -> 'state', p_position -> 'message';
     -- At the commit, a violation would end the worker instead of failing the call.
     set constraints all immediate;
+
+    -- The checkpoint needs the role, and the others would change what the next workflow writes.
+    if current_setting('role') <> v_role or current_setting('search_path') <> v_path
+        or current_setting('timezone') <> v_zone
+    then
+        perform
+            set_config('role', v_role, false), set_config('search_path', v_path, false),
+            set_config('timezone', v_zone, false);
+    end if;
 
     if (v_next.action in ('go_on', 'sleep', 'wait_for_message', 'finish')) is not true then
         perform dbos._refuse(format(
@@ -124,7 +136,9 @@ begin
             end if;
             return v_next || jsonb_build_object('step_id', v_step_id + 1);
         when 'sleep' then
-            if not dbos.sleep_step(p_id, p_token, v_step_id, v_duration) then
+            -- One too long for an interval is for ever.
+            if not dbos.sleep_step(p_id, p_token, v_step_id, coalesce(v_duration, '99999 years'))
+            then
                 return p_position || jsonb_build_object('next', 'go_on', 'step_id', v_step_id + 1);
             end if;
         when 'wait_for_message' then
@@ -180,6 +194,19 @@ exception when sqlstate 'DB004' then
 end;
 $$;
 
+create or replace function dbos._say_call_error(p_position jsonb, p_code text, p_message text)
+returns text
+language sql immutable as $$
+    select case
+        -- If another had stopped it, nothing could record this.
+        when p_code = 'DB004' then 'a call cannot cancel or change its own workflow'
+        when p_position is null then 'its input cannot be read: ' || p_message
+        when p_position ->> 'next' = 'wait_for_message' then
+            'its next message cannot be read, so call discard_message before a retry: ' || p_message
+        else p_message
+    end;
+$$;
+
 -- _move_on, from a null position too. An error undoes all that the call did.
 create or replace function dbos._advance(
     p_workflow dbos.sql_workflows, p_run dbos.taken_workflow, p_position jsonb
@@ -198,7 +225,8 @@ exception when others or assert_failure then
         v_detail = pg_exception_detail, v_hint = pg_exception_hint,
         v_context = pg_exception_context;
     perform dbos._fail_call(p_workflow, p_run, p_position, json_build_object(
-        'name', 'PostgresError', 'message', left(sqlerrm, 32000), 'code', sqlstate,
+        'name', 'PostgresError', 'code', sqlstate,
+        'message', dbos._say_call_error(p_position, sqlstate, left(sqlerrm, 32000)),
         'data', json_strip_nulls(json_build_object(
             'detail', nullif(left(v_detail, 32000), ''), 'hint', nullif(left(v_hint, 32000), '')
         )),

@@ -71,7 +71,30 @@ begin
 end;
 $$;
 
--- Locks: the workflow's registration, if it has one. Raises: DB001 if that is another role's.
+-- Each work() makes the default version the latest, which would strand the workers of any other.
+-- Raises: 22023.
+create or replace function dbos._check_has_no_versions(p_application text)
+returns void
+language plpgsql stable as $$
+begin
+    if dbos._latest_version(p_application) <> p_application || '-default' and exists (
+        select from dbos.application_versions as known where known.application_name = p_application
+    ) then
+        perform dbos._refuse(format(
+            'application %L has versions, so SQL workflows need another application', p_application
+        ));
+    end if;
+end;
+$$;
+
+create or replace function dbos._registry_lock(p_application text)
+returns bigint
+language sql immutable as $$
+    select hashtextextended('dbos_pg sql workflows ' || p_application, 0);
+$$;
+
+-- True if the workflow is registered.
+-- Locks: the application's registrations. Raises: DB001 if that is another role's.
 create or replace function dbos._lock_sql_workflow(p_application text, p_name text)
 returns boolean
 language plpgsql as $$
@@ -79,7 +102,7 @@ declare
     v_role text;
 begin
     -- There may be no row to lock yet.
-    perform pg_advisory_xact_lock(hashtextextended('dbos_pg sql workflows ' || p_application, 0));
+    perform pg_advisory_xact_lock(dbos._registry_lock(p_application));
     select known.role_name into v_role
     from dbos.sql_workflows as known
     where known.application_name = p_application and known.name = p_name;
@@ -114,19 +137,13 @@ begin
         dbos._required_name('application', application), array[dbos._required_name('name', name)]
     );
     perform dbos._back_off_ms(1, retry_interval, backoff, max_retry_interval);
-    perform dbos._lock_sql_workflow(application, name);
-
-    -- Each work() makes its version the application's latest, which would strand other workers.
-    perform from dbos.workflow_types as known
-    where known.application_name = application and not exists (
-        select from dbos.sql_workflows as own
-        where own.application_name = application and own.name = known.name
-    );
-    if found then
-        perform dbos._refuse(format(
-            'application %L has workers in another language, so SQL workflows need another name',
-            application
-        ));
+    perform dbos._check_has_no_versions(application);
+    if not dbos._lock_sql_workflow(application, name) and exists (
+        select from dbos.workflow_types as known
+        where known.application_name = application and known.name = name
+    ) then
+        raise exception 'workflow % is served by a worker in another language', quote_literal(name)
+            using errcode = 'DB001';
     end if;
 
     delete from dbos.sql_workflows as known
@@ -174,12 +191,14 @@ $$;
 comment on function dbos.unregister_sql_workflow is
 'Forgets a SQL workflow''s function. Its unfinished runs wait until it is registered again.';
 
--- Raises: 42501.
+-- Locks: the application's registrations, shared, so that a work() which begins does not put a
+-- name back in the catalogue. Raises: 22023, 42501.
 create or replace function dbos.list_sql_workflows(application text default 'sql')
 returns setof dbos.sql_workflows
-language plpgsql stable as $$
+language plpgsql as $$
 begin
-    perform dbos._check_may_work(application);
+    perform dbos._check_may_work(application), dbos._check_has_no_versions(application);
+    perform pg_advisory_xact_lock_shared(dbos._registry_lock(application));
     return query
     select known.* from dbos.sql_workflows as known
     where known.application_name = application and known.role_name = dbos._caller()

@@ -1,6 +1,6 @@
 -- A worker for SQL workflows. It is a procedure, so it has the rights and settings of its caller.
 
--- The caller's workflows whose functions exist. Raises: 22023, 42501.
+-- The caller's workflows whose functions it can find. Raises: 22023, 42501.
 create or replace function dbos._runnable_sql_workflows(p_application text)
 returns dbos.sql_workflows[]
 language plpgsql as $$
@@ -9,12 +9,12 @@ declare
     v_runnable dbos.sql_workflows[];
 begin
     for v_workflow in select known.* from dbos.list_sql_workflows(p_application) as known loop
-        if to_regprocedure(dbos._sql_signature(v_workflow)) is null then
-            raise warning 'workflow % is not run, since function % does not exist',
-                quote_literal(v_workflow.name), dbos._sql_signature(v_workflow);
-        else
+        begin
+            perform dbos._sql_signature(v_workflow)::regprocedure;
             v_runnable := v_runnable || v_workflow;
-        end if;
+        exception when undefined_function or invalid_schema_name or insufficient_privilege then
+            raise warning 'workflow % is not run: %', quote_literal(v_workflow.name), sqlerrm;
+        end;
     end loop;
 
     if v_runnable is null then
@@ -79,8 +79,8 @@ declare
     v_started constant timestamptz := clock_timestamp();
     -- How long some workflows have the worker before others get their turn.
     v_turn constant interval := '250 milliseconds';
-    v_workflows constant dbos.sql_workflows[] := dbos._runnable_sql_workflows(application);
-    v_names constant text[] := array(select known.name from unnest(v_workflows) as known);
+    v_workflows dbos.sql_workflows[];
+    v_names text[];
     v_worker_id text;
     v_runs dbos.taken_workflow[];
     v_most integer := 1;
@@ -92,6 +92,8 @@ begin
     perform dbos._checked_duration('duration', dbos._to_ms(duration));
     commit;
     set transaction isolation level read committed;
+    v_workflows := dbos._runnable_sql_workflows(application);
+    v_names := array(select known.name from unnest(v_workflows) as known);
     -- Catching up covers the gap between two runs of a job that starts each minute.
     v_worker_id := dbos.open_worker(
         application,

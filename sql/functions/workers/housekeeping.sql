@@ -17,6 +17,24 @@ exception when integrity_constraint_violation or raise_exception then
 end;
 $$;
 
+-- A batch of each job but the schedules. True if any has more to do.
+create or replace function dbos._do_chores(p_application text, p_now bigint)
+returns boolean
+language plpgsql as $$
+begin
+    -- An array, since `or` would skip the later jobs.
+    return true = any(array[
+        dbos.sweep_deadlines(p_application, 1000) = 1000,
+        dbos._release_delayed(p_application, p_now) = 1000,
+        dbos._deliver_signals(p_now, false),
+        dbos._prune_rate_slots() = 1000,
+        dbos._prune_queue_turns() = 1000,
+        dbos._prune_audit_log(p_now) = 1000,
+        dbos._try_retention()
+    ]);
+end;
+$$;
+
 -- Safe to repeat.
 -- Locks: a bounded batch of rows for each job, skipping the busy ones.
 create or replace function dbos.keep_house(
@@ -27,16 +45,7 @@ declare
     v_now constant bigint := dbos._now_ms();
     v_has_more boolean;
 begin
-    -- An array, since `or` would skip the later jobs.
-    v_has_more := true = any(array[
-        dbos.sweep_deadlines(application, 1000) = 1000,
-        dbos._release_delayed(application, v_now) = 1000,
-        dbos._deliver_signals(v_now, false),
-        dbos._prune_rate_slots() = 1000,
-        dbos._prune_queue_turns() = 1000,
-        dbos._prune_audit_log(v_now) = 1000,
-        dbos._try_retention()
-    ]);
+    v_has_more := dbos._do_chores(application, v_now);
     due_spans := dbos._due_spans(application, v_now);
 
     select greatest(least(min(stored.next_fire_at) - dbos._now_ms(), 1250), 0) into again_in_ms
