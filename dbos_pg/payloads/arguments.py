@@ -99,8 +99,10 @@ class Arguments:
             "more_named": Parameter.VAR_KEYWORD in self._rest,
         }
         try:
-            cls = self._sole_record
-            return described if cls is None else {**described, "fields": describe_fields(cls)}
+            if (cls := self._sole_record) is None:
+                return described
+            [hint] = self._hints.values()
+            return {**described, "fields": describe_fields(cls, hint.type)}
         except Exception:
             # The hint cannot be resolved yet, so it may be of any record.
             return {**described, "fields": {"more_named": True}}

@@ -17,6 +17,7 @@ CHILDREN = (
     *("keys_schema", "lax_schema", "python_schema", "schema", "steps", "strict_schema"),
     "values_schema",
 )
+_RAW = ("function-before", "function-plain", "function-wrap")
 
 
 class Field(NamedTuple):
@@ -110,19 +111,13 @@ def aliases_of(cls: type) -> set[str]:
     return set()
 
 
-def describe_fields(cls: type) -> dict[str, Any]:
+def describe_fields(cls: type, hint: Any) -> dict[str, Any]:
     """The keys that a record takes, and those that it needs, as `Arguments.describe` gives them."""
-    schema = list(nodes(TypeAdapter(cls).core_schema))
+    schema = list(nodes(TypeAdapter(hint).core_schema))
     own = next(it for it in schema if it.get("cls") is cls)
     fields = declared_fields(own)
     # A validator that sees the raw input may take any keys.
-    decorators = getattr(cls, "__pydantic_decorators__", None)
-    validators = (
-        [*decorators.model_validators.values(), *decorators.root_validators.values()]
-        if decorators
-        else []
-    )
-    if not fields or own.get("custom_init") or any(it.info.mode != "after" for it in validators):
+    if not fields or own.get("custom_init") or any(it.get("type") in _RAW for it in schema):
         return {"more_named": True}
     keys = {it.name: {it.written_key, *(str(path[0]) for path in it.paths)} for it in fields}
     return {
@@ -132,7 +127,7 @@ def describe_fields(cls: type) -> dict[str, Any]:
             for it in fields
             if len(keys[it.name]) == 1 and it.schema["type"] != "default" and _is_given(cls, it)
         ],
-        "more_named": own.get("config", {}).get("extra_fields_behavior") == "allow",
+        "more_named": own.get("config", {}).get("extra_fields_behavior") in ("allow", "ignore"),
     }
 
 

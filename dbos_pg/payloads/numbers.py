@@ -4,7 +4,7 @@ import json
 import re
 from decimal import Decimal
 
-_LONG = re.compile(r"[0-9.]{17}")
+_LONG = re.compile(r"[0-9.]{17}|[0-9][eE]-?[0-9]{3}")
 
 
 def rounding_doubts(text: str) -> list[str]:
@@ -14,5 +14,6 @@ def rounding_doubts(text: str) -> list[str]:
     return [
         f"the number {literal[:50]} is rounded: send a decimal as a string"
         for literal in literals
-        if Decimal(literal) != Decimal(repr(float(literal)))
+        # Either is how a program writes a float.
+        if Decimal(literal) not in (Decimal(repr(n := float(literal))), Decimal(f"{n:.17g}"))
     ]

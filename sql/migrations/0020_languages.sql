@@ -42,14 +42,20 @@ comment on table dbos.sql_workflows is
 
 alter table dbos.workflow_status add column producer text;
 comment on column dbos.workflow_status.producer is
-'The role that enqueued it, if that may read only its own workflows.';
+'The role that enqueued it, which may read it.';
 
-create table dbos.result_readers (role_name text primary key);
+create table dbos.result_readers (
+    role_name text not null,
+    function_name text not null,
+    primary key (role_name, function_name)
+);
 comment on table dbos.result_readers is
-'The roles that were granted single reading functions before producers had them. They read all.';
+'Single functions that roles were granted before producers had them. They read every workflow.';
 
-insert into dbos.result_readers (role_name)
-select distinct pg_get_userbyid(acl.grantee) as role_name
+insert into dbos.result_readers (role_name, function_name)
+select distinct
+    pg_get_userbyid(acl.grantee) as role_name,
+    own.proname
 from pg_catalog.pg_proc as own
 cross join lateral aclexplode(own.proacl) as acl
 where
@@ -59,10 +65,14 @@ where
         'request_outcome', 'stream_values', 'workflow_outcomes', 'workflow_result'
     )
     and acl.grantee <> 0
-    and not has_table_privilege(acl.grantee, 'dbos.workflow_status', 'select');
+    and not has_table_privilege(acl.grantee, 'dbos.waits', 'select');
 
-alter table dbos.workflow_types add column parameters jsonb;
+alter table dbos.workflow_types
+add column parameters jsonb,
+add column parameters_version text;
 comment on column dbos.workflow_types.parameters is 'Which arguments it takes, and which it needs.';
+comment on column dbos.workflow_types.parameters_version is
+'The version that has those parameters.';
 
 alter table dbos.queues add column is_strict boolean;
 comment on column dbos.queues.is_strict is

@@ -10,9 +10,13 @@ where
         where
             workflow.workflow_uuid = shown.workflow_id
             and dbos._has_role(current_user, workflow.producer)
+            and has_function_privilege('dbos.submit_workflows(jsonb)', 'execute')
     );
 comment on view dbos.visible_workflows is
 'The rows of dbos.workflows that this role may read. For a producer, those that it enqueued.';
+
+-- It checks its reader itself, who may have been granted dbos.workflows alone.
+grant select on dbos.visible_workflows to public;
 
 do $$
 declare

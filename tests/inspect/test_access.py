@@ -31,6 +31,7 @@ WHO_MAY = {
     "select dbos.register_worker('me', 'shop', '[]')": {"worker"},
     "select dbos.grant_access(current_user, 'worker')": set(),
     "select dbos.declare_serialization('dill', false)": set(),
+    "select dbos._granted_workflow_result('w')": {"reader", "operator", "worker"},
     "select dbos._park('w', 'no')": set(),
     "delete from dbos.workflow_status": set(),
     "create table dbos.mine ()": set(),
@@ -104,7 +105,8 @@ def test_definer_functions_pin_their_path_and_are_closed_to_the_public(db):
     assert definers
     for function in definers:
         assert "search_path=pg_catalog, pg_temp" in function.proconfig, function
-        assert not function.is_open, function
+        # These check their caller themselves.
+        assert not function.is_open or function.proname.startswith("_granted_"), function
 
 
 def test_an_upgrade_extends_levels_and_widens_no_single_grant(db, make_role):

@@ -5,14 +5,15 @@ import json
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
+from typing import Annotated
 
 import psycopg
 import pytest
-from pydantic import AliasPath, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AliasPath, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 import dbos_pg as dbos
 from dbos_pg.payloads import Arguments
-from tests.sql.engine import call, refused, rows, value
+from tests.sql.engine import Worker, call, refused, rows, value
 
 
 @dataclass
@@ -42,6 +43,13 @@ class Converting(BaseModel):
         return {"z": 1}
 
 
+class Ignoring(BaseModel):
+    model_config = ConfigDict(extra="ignore")
+    a: int
+
+
+def ignoring(order: Ignoring): ...
+def adapted(order: Annotated[Open, BeforeValidator(lambda given: {"a": 1})]): ...
 def plain(a, b=0): ...
 def marked(a, /, b, *, first): ...
 def loose(a, /, *rest, **more): ...
@@ -53,7 +61,8 @@ def converting(order: Converting): ...
 
 
 @pytest.mark.parametrize(
-    "function", [plain, marked, loose, nothing, record, aliased, opened, converting]
+    "function",
+    [plain, marked, loose, nothing, record, aliased, opened, converting, ignoring, adapted],
 )
 def test_sql_finds_a_misfit_where_a_worker_would(db, function):
     arguments = Arguments(function)
@@ -121,6 +130,9 @@ def test_a_strict_queue_refuses_unknown_names_until_it_is_relaxed(db, shop):
 
 def test_another_version_than_the_catalogues_is_not_checked(db, shop, warnings):
     call(db, "enqueue", "pay", "[]", "picky", version="older")
+    Worker(db, "newer", shop.name, [{"name": "pay", "parameters": {}}], version="newer")
+    call(db, "set_latest_version", f"{shop.name}-default")
+    call(db, "enqueue", "pay", '["o-1", 1]', "picky")
     assert warnings == []
 
 
@@ -172,3 +184,22 @@ def test_a_trigger_that_cannot_work_says_why(db, options, naming):
     trigger(db, **options)
     with refused(db, naming):
         db.execute("insert into orders values (1)")
+
+
+def test_a_rows_bytes_and_decimals_are_as_payloads_have_them(db):
+    call(db, "register_queue", "rows")
+    db.execute(
+        r"""create table "It's" (own bytea, whole numeric, short numeric, raw json)
+        partition by list (short);
+        create table part partition of "It's" default;
+        create trigger start after insert on "It's"
+        for each row execute function dbos.enqueue_row('on_row', 'rows');
+        insert into "It's" values ('abc', 9007199254740993, 1.5, '["\u0000"]'), ('', 1, 2, null)"""
+    )
+    inputs = [json.loads(text) for (text,) in rows(db, "select inputs from dbos.workflow_input")]
+    assert [each["positionalArgs"] for each in inputs] == [
+        [{"own": "YWJj", "whole": "9007199254740993", "short": 1.5, "raw": ["\0"]}],
+        [{"own": "", "whole": 1, "short": 2, "raw": None}],
+    ]
+    tables = "select distinct attributes ->> 'table' from dbos.workflows"
+    assert rows(db, tables) == [('public."It\'s"',)]

@@ -80,6 +80,8 @@ READS = [
     "select dbos.first_finished('{w}')",
     "select dbos.get_event('w', 'k')",
     "select dbos.read_stream('w', 'k')",
+    """select dbos.check_conditions('[{"kind": "result", "id": "w"}]')""",
+    "select dbos._granted_workflow_result('w')",
     "select dbos.request_outcome('w', 'r')",
     "call dbos.wait_workflow('w', '0')",
     "call dbos.wait_event('w', 'k', '0')",
@@ -104,23 +106,31 @@ def test_a_producer_reads_what_it_enqueued_and_no_more(db, worker, make_role, ac
     )
     assert rows(bob, "select * from dbos.visible_workflows where peek(input)") == []
     assert rows(ada, "select workflow_id from dbos.visible_workflows") == [("w",)]
-    # Whether it holds or not, it says the same.
-    condition = [{"kind": "result", "id": "w"}]
-    assert (
-        call(ada, "check_conditions", condition),
-        value(bob, "check_conditions", condition),
-    ) == (
-        [],
-        1,
-    )
 
 
-def test_a_debounced_workflow_is_that_of_its_last_input(db, worker, make_role, acting):
+def test_what_two_producers_debounce_is_neithers(db, worker, make_role, acting):
     ada, bob = acting(make_role("producer")), acting(make_role("producer"))
-    [id] = {value(each, "debounce_workflow", "job", "key", "1 hour") for each in (ada, bob)}
-    assert result(bob, id).status == "DELAYED"
-    with refused(db, "did not enqueue", "42501"):
-        result(ada, id)
+    [id] = {value(ada, "debounce_workflow", "job", "key", "1 hour") for _ in range(2)}
+    assert result(ada, id).status == "DELAYED"
+    assert value(bob, "debounce_workflow", "job", "key", "1 hour") == id
+    for each in (ada, bob):
+        with refused(db, "did not enqueue", "42501"):
+            result(each, id)
+
+
+def test_a_function_of_ones_own_has_its_owners_reach(db, worker, make_role, acting):
+    call(db, "enqueue", "job", workflow_id="w")
+    db.execute("grant create on schema public to public; grant usage on schema dbos to public")
+    wrapper = """create function {}() returns text security definer
+        return (select status from dbos.workflow_result('w'))"""
+    producer, stranger = acting(make_role("producer")), acting(make_role())
+    acting(make_role("reader")).execute(wrapper.format("readers"))
+    producer.execute(wrapper.format("producers"))
+    for session in (producer, stranger):
+        assert rows(session, "select readers()") == [("ENQUEUED",)]
+        for attempt in ("producers()", "dbos._granted_workflow_result('w')"):
+            with refused(db, "permission denied", "42501"):
+                session.execute(f"select {attempt}")
 
 
 def test_a_single_grant_to_a_role_with_no_level_reads_all(db, worker, make_role, acting):

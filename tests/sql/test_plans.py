@@ -173,7 +173,8 @@ def test_a_listing_by_what_is_rare_or_long_past_does_not_read_the_table(db, filt
         from generate_series(1, {5 * BACKLOG}) as number
         cross join lateral (
             select case
-                when number % 30000 = 7 then 'rare' when number <= 5000 then 'past' else 'usual'
+                when number % 30000 = 7 then 'rare' when number <= 5000 then 'past'
+                when number > 50000 then 'one of many ' || number / 1000 else 'usual'
             end
         ) as chosen (kind);
         analyze dbos.workflow_status

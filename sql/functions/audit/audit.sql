@@ -40,7 +40,7 @@ begin
     if p_old is null or p_new is null then
         perform dbos._audit(
             case when p_old is null then 'create' else 'delete' end, p_kind, array[p_name],
-            coalesce(p_old, p_new) - 'is_paused'
+            coalesce(p_old, p_new) - 'is_paused' - 'name'
         );
         return;
     end if;
@@ -71,10 +71,16 @@ begin
     perform dbos._audit_settings(
         'queue', coalesce(new.name, old.name),
         case when tg_op <> 'INSERT' then
-            dbos._queue_settings(old) || jsonb_build_object('is_paused', old.is_paused is true)
+            dbos._queue_settings(old) || jsonb_build_object(
+                'name', old.name, 'application', old.application_name,
+                'is_paused', old.is_paused is true
+            )
         end,
         case when tg_op <> 'DELETE' then
-            dbos._queue_settings(new) || jsonb_build_object('is_paused', new.is_paused is true)
+            dbos._queue_settings(new) || jsonb_build_object(
+                'name', new.name, 'application', new.application_name,
+                'is_paused', new.is_paused is true
+            )
         end
     );
     return null;
@@ -92,10 +98,16 @@ begin
     perform dbos._audit_settings(
         'schedule', coalesce(new.schedule_name, old.schedule_name),
         case when tg_op <> 'INSERT' then
-            dbos._schedule_settings(old) || jsonb_build_object('is_paused', old.status <> 'ACTIVE')
+            dbos._schedule_settings(old) || jsonb_build_object(
+                'name', old.schedule_name, 'application', old.application_name,
+                'is_paused', old.status <> 'ACTIVE'
+            )
         end,
         case when tg_op <> 'DELETE' then
-            dbos._schedule_settings(new) || jsonb_build_object('is_paused', new.status <> 'ACTIVE')
+            dbos._schedule_settings(new) || jsonb_build_object(
+                'name', new.schedule_name, 'application', new.application_name,
+                'is_paused', new.status <> 'ACTIVE'
+            )
         end
     );
     return null;
@@ -105,7 +117,7 @@ $$;
 -- Not the columns that each tick changes.
 create or replace trigger dbos_pg_audit
 after insert or delete or update of
-workflow_name, schedule, cron_timezone, queue_name, partition_key, context, automatic_backfill,
-overlap, status
+schedule_name, application_name, workflow_name, workflow_class_name, workflow_config_name, schedule,
+cron_timezone, queue_name, partition_key, context, automatic_backfill, overlap, status
 on dbos.workflow_schedules
 for each row execute function dbos._audit_schedule();

@@ -169,7 +169,10 @@ create or replace function dbos.first_finished(workflow_ids text[])
 returns text
 language plpgsql stable as $$
 begin
-    perform dbos._check_may_read(workflow_ids);
+    if not dbos._reads_tables() then
+        return dbos._granted_first_finished(workflow_ids);
+    end if;
+
     return (
         select candidate.id
         from unnest(workflow_ids) with ordinality as candidate (id, position)

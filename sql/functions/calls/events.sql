@@ -28,10 +28,14 @@ returns table (value text, serialization text)
 language plpgsql stable as $$
 #variable_conflict use_variable
 begin
+    if not dbos._reads_tables() then
+        return query select * from dbos._granted_event_value(workflow_id, key);
+        return;
+    end if;
+
     perform
         dbos._checked_id('workflow_id', dbos._required('workflow_id', workflow_id)),
-        dbos._required_name('key', key),
-        dbos._check_may_read(array[workflow_id]);
+        dbos._required_name('key', key);
 
     return query
     select event.value, event.serialization
@@ -46,6 +50,10 @@ create or replace function dbos.get_event(workflow_id text, key text)
 returns json
 language plpgsql stable as $$
 begin
+    if not dbos._reads_tables() then
+        return dbos._granted_get_event(workflow_id, key);
+    end if;
+
     return (select dbos._to_json(event.value) from dbos.event_value(workflow_id, key) as event);
 end;
 $$;

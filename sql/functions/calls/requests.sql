@@ -57,7 +57,12 @@ declare
     v_is_read boolean;
     v_status text;
 begin
-    perform dbos._check_may_read(array[workflow_id]);
+    if not dbos._reads_tables() then
+        select * into status, output, error, serialization
+        from dbos._granted_request_outcome(workflow_id, request_id);
+        return;
+    end if;
+
     select stored.output, stored.error, stored.serialization, sent.consumed
     into output, error, serialization, v_is_read
     from dbos.requests as stored

@@ -11,7 +11,11 @@ create or replace function dbos.workflow_outcomes(workflow_ids text[])
 returns table (workflow_id text, status text, output text, error text, serialization text)
 language plpgsql stable as $$
 begin
-    perform dbos._check_may_read(workflow_ids);
+    if not dbos._reads_tables() then
+        return query select * from dbos._granted_workflow_outcomes(workflow_ids);
+        return;
+    end if;
+
     return query
     select
         workflow.workflow_uuid,
@@ -58,6 +62,11 @@ returns table (status text, output json, error json)
 language plpgsql stable as $$
 #variable_conflict use_variable
 begin
+    if not dbos._reads_tables() then
+        return query select * from dbos._granted_workflow_result(workflow_id);
+        return;
+    end if;
+
     return query
     select outcome.status, dbos._to_json(outcome.output), dbos._to_json(outcome.error)
     from dbos.workflow_outcomes(array[workflow_id]) as outcome;

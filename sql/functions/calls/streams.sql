@@ -116,7 +116,12 @@ declare
     v_status text;
     v_last record;
 begin
-    perform dbos._required_name('key', key), dbos._check_may_read(array[workflow_id]);
+    if not dbos._reads_tables() then
+        return query select * from dbos._granted_stream_values(workflow_id, key, start, max_values);
+        return;
+    end if;
+
+    perform dbos._required_name('key', key);
     if dbos._required('start', start) < 0 then
         perform dbos._refuse('start must not be negative');
     end if;
@@ -156,6 +161,11 @@ create or replace function dbos.read_stream(workflow_id text, key text, start in
 returns table ("offset" integer, attempt integer, value json)
 language plpgsql stable as $$
 begin
+    if not dbos._reads_tables() then
+        return query select * from dbos._granted_read_stream(workflow_id, key, start);
+        return;
+    end if;
+
     return query
     select entry."offset", entry.attempt, dbos._to_json(entry.value)
     from dbos.stream_values(workflow_id, key, start) as entry

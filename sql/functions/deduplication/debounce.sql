@@ -51,8 +51,8 @@ begin
             least(p_row.delay_until_epoch_ms, workflow.debounce_deadline_epoch_ms),
         serialization = p_row.serialization,
         context = p_row.context,
-        -- The input is no longer that of the role which enqueued it.
-        producer = p_row.producer,
+        -- With one role's attributes and another's input, it is neither's to read.
+        producer = case when workflow.producer = p_row.producer then workflow.producer end,
         application_version = p_row.application_version,
         updated_at = p_row.created_at
     where workflow.queue_name = p_row.queue_name

@@ -5,8 +5,9 @@ create or replace function dbos._enqueue(p_request jsonb, p_inputs text[])
 returns text[]
 language plpgsql as $$
 declare
-    v_row constant dbos.workflow_status := dbos._draft_workflow(p_request);
+    v_row dbos.workflow_status := dbos._draft_workflow(p_request);
 begin
+    v_row.producer := dbos._caller();
     perform dbos._check_inputs(v_row, p_request, p_inputs);
     return dbos._create_workflows(
         v_row,
@@ -157,8 +158,9 @@ create or replace function dbos.submit_workflows(request jsonb)
 returns text[]
 language plpgsql as $$
 declare
-    v_row constant dbos.workflow_status := dbos._draft_workflow(request);
+    v_row dbos.workflow_status := dbos._draft_workflow(request);
 begin
+    v_row.producer := dbos._caller();
     perform dbos._check_inputs(v_row, request);
     return dbos._create_workflows(
         v_row,

@@ -116,7 +116,11 @@ begin
         return;
     end if;
 
-    select count(*) as total, min(known.parameters::text)::jsonb as parameters into v_known
+    select count(*) as total, (array_agg(known.parameters) filter (
+        where known.parameters_version
+            = coalesce(p_row.application_version, dbos._latest_version(known.application_name))
+    ))[1] as parameters
+    into v_known
     from dbos.workflow_types as known
     where known.name = p_row.name
         and known.class_name = coalesce(p_row.class_name, '')
@@ -126,11 +130,7 @@ begin
     if v_known.total = 0 then
         v_misfit := 'no worker has registered it';
     elsif v_known.total = 1 and v_known.parameters is not null
-        and p_row.serialization = 'portable_json' and (
-            -- The catalogue describes the latest version.
-            p_row.application_version is null
-            or p_row.application_version = dbos._latest_version(p_row.application_name)
-        )
+        and p_row.serialization = 'portable_json'
     then
         foreach v_input in array coalesce(p_inputs, dbos._text_array(p_request -> 'inputs'), '{}')
         loop

@@ -138,7 +138,6 @@ begin
     v_row.serialization := dbos._checked_serialization(p_request ->> 'serialization');
     v_row.traceparent := dbos._traceparent(p_request);
     v_row.context := dbos._context_of(p_request);
-    v_row.producer := dbos._limited_producer();
     v_row.created_at := v_now;
     perform dbos._check_options(p_request);
 

@@ -1,21 +1,40 @@
--- A JSON object, in which a decimal that a float cannot hold is a string. Readers would round it.
-create or replace function dbos._with_exact_decimals(p_row json)
+-- A string if a float cannot hold it, since readers would round a number.
+create or replace function dbos._exact_json(p_number numeric)
 returns json
-language plpgsql stable set extra_float_digits = 1 as $$
+language sql stable set extra_float_digits = 1 as $$
+    select case
+        when length(p_number::text) > 300 then to_json(p_number::text)
+        when p_number = p_number::float8::text::numeric then to_json(p_number)
+        else to_json(p_number::text)
+    end;
+$$;
+
+-- A row as JSON, with its decimals and bytes as payloads have them.
+create or replace function dbos._row_as_payload(p_row anyelement, p_table oid)
+returns json
+language plpgsql stable set bytea_output = 'hex' as $$
+declare
+    v_json json := to_json(p_row);
 begin
-    if p_row::text !~ '[0-9.]{17}' then
-        return p_row;
+    if v_json::text !~ E'[0-9.]{16}|"\\\\\\\\x' then
+        return v_json;
     end if;
-    return (
-        select json_object_agg(field.key, case
-            when field.value::text !~ '^-?[0-9]+[.][0-9]+$' then field.value
-            when length(field.value::text) > 300 then to_json(field.value::text)
-            when field.value::text::numeric = field.value::text::float8::text::numeric
-                then field.value
-            else to_json(field.value::text)
-        end)
-        from json_each(p_row) as field
-    );
+
+    execute (
+        select format('select to_json(own.*) from (select %s) as own', string_agg(format(
+            case coalesce(nullif(kind.typbasetype, 0), kind.oid)
+                when 'numeric'::regtype then 'dbos._exact_json(($1).%1$I) as %1$I'
+                when 'bytea'::regtype
+                    then 'replace(encode(($1).%1$I, ''base64''), chr(10), '''') as %1$I'
+                else '($1).%1$I'
+            end,
+            field.attname
+        ), ', ' order by field.attnum))
+        from pg_catalog.pg_attribute as field
+        inner join pg_catalog.pg_type as kind on field.atttypid = kind.oid
+        where field.attrelid = p_table and field.attnum > 0 and not field.attisdropped
+    ) into v_json using p_row;
+    return v_json;
 end;
 $$;
 
@@ -39,11 +58,14 @@ begin
     perform dbos.enqueue(
         tg_argv[0],
         json_build_array(
-            dbos._with_exact_decimals(to_json(case tg_op when 'DELETE' then old else new end))
+            dbos._row_as_payload(case tg_op when 'DELETE' then old else new end, tg_relid)
         ),
         tg_argv[1],
         attributes => jsonb_build_object(
-            'table', tg_table_schema || '.' || tg_table_name, 'operation', tg_op
+            'table', (pg_identify_object(
+                'pg_class'::regclass, coalesce(pg_partition_root(tg_relid), tg_relid), 0
+            )).identity,
+            'operation', tg_op
         )
     );
     return null;

@@ -146,7 +146,8 @@ language sql stable as $$
                 then 'reindex index concurrently dbos.workflow_status_listing_idx;'
             else 'create index concurrently workflow_status_listing_idx on dbos.workflow_status ('
                 'hashtext(coalesce(name, '''')), hashtext(coalesce(application_version, '''')), '
-                'hashtext(coalesce(coalesce(queue_name, home_queue_name), '''')), (created_at + 0));'
+                'hashtext(coalesce(coalesce(queue_name, home_queue_name), '''')), '
+                '(created_at + 0));'
         end
     where not dbos._has_listing_index();
 $$;

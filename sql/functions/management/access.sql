@@ -84,9 +84,7 @@ returns void
 language plpgsql as $$
 begin
     execute format('grant usage on schema dbos to %s', p_role);
-    if p_level = 'producer' then
-        execute format('grant select on dbos.visible_workflows to %s', p_role);
-    elsif p_level <> 'simple_worker' then
+    if p_level not in ('producer', 'simple_worker') then
         execute format('grant select on all tables in schema dbos to %s', p_role);
     end if;
     execute format('grant execute on routine %s to %s', concat_ws(

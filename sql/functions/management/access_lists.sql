@@ -1,5 +1,5 @@
 -- Every public function, under the lowest level that may call it. All run with the owner's rights
--- but those for `anyone`. `results` are for readers, and for producers of their own workflows.
+-- but those for `anyone`, and `results`, which a producer has for its own workflows.
 -- Signatures tell ours from a user's own of the same name. The installer reads them too.
 create or replace function dbos._routine_lists()
 returns table (level text, signatures text[])

@@ -234,7 +234,7 @@ begin
             name, concurrency, worker_concurrency, rate_limit, rate_period, partition_concurrency,
             partition_worker_concurrency, partition_rate_limit, partition_rate_period,
             polling_interval,
-            -- The launch of a release that has no such option must not turn it off.
+            -- A release that has no such option passes neither, and must not turn it off.
             coalesce("strict", case when declared then false end)
         );
     end if;

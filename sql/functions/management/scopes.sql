@@ -15,53 +15,54 @@ language sql stable as $$
     select coalesce(pg_has_role(p_member, to_regrole(quote_ident(p_role)), 'usage'), false);
 $$;
 
--- The caller, if it may read only what it enqueued. Whoever else reaches a reading function was
--- granted that function, or came through one that a reader owns.
-create or replace function dbos._limited_producer()
-returns text
-language plpgsql stable as $$
-declare
-    v_caller constant text := dbos._caller();
-begin
-    if has_table_privilege(v_caller, 'dbos.workflow_status'::regclass, 'select')
-        or not has_function_privilege(
-            v_caller, 'dbos.submit_workflows(jsonb)'::regprocedure, 'execute'
-        )
-    then
-        return null;
-    end if;
-    perform from dbos.result_readers as reader where dbos._has_role(v_caller, reader.role_name);
-    return case when not found then v_caller end;
-end;
+-- The functions that give results have their caller's rights, and so read the tables for a reader,
+-- also from inside its own `security definer` function. For anyone else each calls its twin
+-- `_granted_<name>`, which sql/grants/results.sql makes.
+create or replace function dbos._reads_tables()
+returns boolean
+language sql stable as $$
+    select has_table_privilege('dbos.waits'::regclass, 'select');
 $$;
 
--- One of these workflows that the producer did not enqueue, or null.
-create or replace function dbos._first_unreadable(p_producer text, p_ids text[])
-returns text
-language plpgsql stable strict as $$
-begin
-    return (
-        select workflow.workflow_uuid from dbos.workflow_status as workflow
-        where workflow.workflow_uuid = any(p_ids)
-            and not dbos._has_role(p_producer, workflow.producer)
-        limit 1
-    );
-end;
-$$;
-
--- For stable functions, whose read then has the snapshot of this check. Raises: 42501.
-create or replace function dbos._check_may_read(p_ids text[])
+-- For a twin, which is stable, so that its read has the snapshot of this check. Raises: 42501.
+create or replace function dbos._check_may_read(p_function regprocedure, p_ids text[])
 returns void
 language plpgsql stable as $$
 declare
-    v_id constant text := dbos._first_unreadable(dbos._limited_producer(), p_ids);
+    v_caller constant text := dbos._caller();
+    v_id text;
 begin
-    if v_id is not null then
+    if not has_function_privilege(v_caller, p_function, 'execute') then
+        raise exception 'permission denied for function %', p_function
+            using errcode = 'insufficient_privilege';
+    end if;
+
+    -- Unless it came with the producer's level, the function was granted for all workflows.
+    if not dbos._is_producer() or has_table_privilege(v_caller, 'dbos.waits', 'select') or exists (
+        select from dbos.result_readers as reader
+        where starts_with(p_function::text, 'dbos.' || reader.function_name || '(')
+            and dbos._has_role(v_caller, reader.role_name)
+    ) then
+        return;
+    end if;
+
+    select workflow.workflow_uuid into v_id
+    from dbos.workflow_status as workflow
+    where workflow.workflow_uuid = any(p_ids) and not dbos._has_role(v_caller, workflow.producer);
+    if found then
         raise exception 'permission denied for workflow %, which role % did not enqueue',
-            quote_literal(v_id), quote_literal(dbos._caller())
+            quote_literal(v_id), quote_literal(v_caller)
             using errcode = 'insufficient_privilege', hint = 'The reader level reads them all.';
     end if;
 end;
+$$;
+
+create or replace function dbos._is_producer()
+returns boolean
+language sql stable as $$
+    select has_function_privilege(
+        dbos._caller(), 'dbos.submit_workflows(jsonb)'::regprocedure, 'execute'
+    );
 $$;
 
 create or replace function dbos._is_worker_of_all()

@@ -108,9 +108,7 @@ create or replace function dbos._start_child(
 returns json
 language plpgsql as $$
 begin
-    if not has_function_privilege(
-        dbos._caller(), 'dbos.submit_workflows(jsonb)'::regprocedure, 'execute'
-    ) then
+    if not dbos._is_producer() then
         raise exception 'permission denied: role % needs the producer level to start a child',
             quote_literal(dbos._caller())
             using errcode = 'insufficient_privilege';

@@ -46,17 +46,18 @@ $$;
 create or replace function dbos.check_conditions(conditions jsonb)
 returns setof bigint
 language plpgsql stable as $$
-declare
-    v_producer constant text := dbos._limited_producer();
 begin
-    -- What a producer may not read counts as having happened, so that it looks, and is refused.
+    if not dbos._reads_tables() then
+        return query select * from dbos._granted_check_conditions(conditions);
+        return;
+    end if;
+
     return query
     select given.ordinality
     from rows from (
         jsonb_to_recordset(conditions) as (kind text, id text, key text, "offset" integer)
     ) with ordinality as given
-    where dbos._has_happened(given.kind, given.id, given.key, given."offset")
-        or dbos._first_unreadable(v_producer, array[given.id]) is not null;
+    where dbos._has_happened(given.kind, given.id, given.key, given."offset");
 end;
 $$;
 comment on function dbos.check_conditions is

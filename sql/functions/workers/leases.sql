@@ -65,19 +65,21 @@ begin
 
         insert into dbos.workflow_types (
             name, class_name, config_name, application_name,
-            description, arguments_schema, result_schema, parameters
+            description, arguments_schema, result_schema, parameters, parameters_version
         )
         values (
             v_type.name, coalesce(v_type.class_name, ''), coalesce(v_type.config_name, ''),
             p_application,
             v_type.description, v_type.arguments_schema, v_type.result_schema,
-            dbos._checked_parameters(v_type.parameters)
+            dbos._checked_parameters(v_type.parameters),
+            case when p_is_latest then dbos._latest_version(p_application) end
         )
         on conflict (name, class_name, config_name, application_name) do update
         set description = excluded.description,
             arguments_schema = excluded.arguments_schema,
             result_schema = excluded.result_schema,
-            parameters = excluded.parameters
+            parameters = excluded.parameters,
+            parameters_version = excluded.parameters_version
         where p_is_latest;
 
         key := dbos._workflow_key(v_type.name, v_type.class_name, v_type.config_name);
