@@ -7,6 +7,7 @@ import shutil
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 from tests.chaos.faults import KINDS
@@ -63,6 +64,8 @@ def main():
         print(f"step bodies run by the {release} code: {steps:,}")
     print(f"step bodies repeated, as is allowed: {report.repeated_steps:,}")
     print(f"violations: {len(report.violations)}")
+    for check, count in Counter(each.partition(":")[0] for each in report.violations).items():
+        print(f"  {check}: {count} in all")
     for violation in report.violations[:VIOLATIONS_SHOWN]:
         print(f"  {violation}")
     if report.violations:

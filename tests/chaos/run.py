@@ -26,6 +26,10 @@ SETTINGS = {"max_connections": 150, "max_wal_size": "128MB"}
 UNFINISHED = """
     select count(*) from dbos.workflow_status where status in ('PENDING', 'ENQUEUED', 'DELAYED')
 """
+BLOCKING_SUSPECTS = """
+    select *, rest_until - dbos._now_ms() from dbos.suspects
+    where is_on_trial or rest_until > dbos._now_ms() limit 10
+"""
 SESSIONS = """
     select application_name, state, query from pg_stat_activity
     where backend_type = 'client backend' and pid <> pg_backend_pid()
@@ -124,6 +128,8 @@ def _settle(db, producers, fleet):
         elif time.monotonic() - progressed_at > HUNG_SECONDS:
             open_sessions = [each for each in db.execute(SESSIONS) if each[1] != "idle"]
             yield f"{unfinished} unfinished, producers done: {were_done}, sessions: {open_sessions}"
+            yield f"problems: {db.execute('table dbos.problems').fetchall()}"
+            yield f"suspects: {db.execute(BLOCKING_SUSPECTS).fetchall()}"
             return
         time.sleep(0.1)
 

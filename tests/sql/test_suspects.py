@@ -1,6 +1,7 @@
 """Which recovered workflows are held back, and which is parked for killing its workers."""
 
 import itertools
+import random
 from datetime import timedelta
 
 import pytest
@@ -236,4 +237,23 @@ def test_a_neighbour_whose_row_was_busy_is_excused_like_the_others(db, other):
             fleet.worker.heartbeat()
 
     fleet.serve()
+    assert parked(db) == []
+
+
+def test_under_endless_deaths_suspects_do_not_pile_up(db):
+    """A tenth of the work stays on its worker for 12 s, and workers die every 2 to 30 s."""
+    fleet, chance, claimed_at = Fleet(db), random.Random(1), {}
+    dies_at, most_held = 5, 0
+    while fleet.seconds < 400:
+        call(db, "enqueue_many", "job", ["[]"] * 10, "jobs")
+        for run in fleet.beat():
+            is_slow = stored(db, run.workflow_id).arrival % 10 == 0
+            claimed_at[run.workflow_id] = fleet.seconds + 12 * is_slow
+        if fleet.seconds == dies_at:
+            fleet.die()
+            dies_at += chance.choice([2, 8, 20, 30])
+        else:
+            fleet.finish([run for run in fleet.runs if claimed_at[run.workflow_id] < fleet.seconds])
+        most_held = max(most_held, len(rows(db, "select from dbos.suspects where company > 0")))
+    assert most_held < 80
     assert parked(db) == []

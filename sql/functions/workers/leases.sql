@@ -220,6 +220,7 @@ begin
 
     update dbos.worker_leases as worker
     set renewed_at = clock_timestamp(),
+        heard_at = clock_timestamp(),
         present_since = case
             when dbos._lease_has_ended(worker) then dbos._now_ms()
             else coalesce(worker.present_since, dbos._now_ms())

@@ -6,14 +6,17 @@ language sql immutable as $$
     select 5;
 $$;
 
--- How long a worker had run one of its workflows when it was last heard from.
+-- How long a worker had run one of its workflows when it was last heard from. An outage renews the
+-- lease of a dead worker too.
 create or replace function dbos._ms_survived(
     p_row dbos.workflow_status, p_worker dbos.worker_leases
 )
 returns bigint
 language sql as $$
     select greatest(0, dbos._now_ms() - p_row.updated_at
-        - (extract(epoch from clock_timestamp() - p_worker.renewed_at) * 1000)::bigint);
+        - (1000 * extract(
+            epoch from clock_timestamp() - least(p_worker.renewed_at, p_worker.heard_at)
+        ))::bigint);
 $$;
 
 create or replace function dbos._is_held_back(p_row dbos.workflow_status, p_suspect dbos.suspects)
@@ -23,21 +26,27 @@ language sql stable as $$
         and p_row.status = 'PENDING' and p_row.owner_xid is null and p_row.wake_at = dbos._never();
 $$;
 
--- A worker's death says nothing against those that it was not trying.
+-- A worker has died that was trying nobody, so something else kills workers. The suspects' earlier
+-- deaths then say little, and small groups are joined, or they could pile up without end.
 create or replace function dbos._withdraw_strikes(p_application text)
 returns void
 language plpgsql as $$
-begin
-    update dbos.suspects as suspect set strikes = 0
-    where suspect.workflow_uuid in (
-        select struck.workflow_uuid from dbos.suspects as struck
-        where struck.strikes > 0 and exists (
+declare
+    v_ids constant text[] := array(
+        select held.workflow_uuid from dbos.suspects as held
+        where held.company is not null and exists (
             select from dbos.workflow_status as workflow
-            where workflow.workflow_uuid = struck.workflow_uuid
+            where workflow.workflow_uuid = held.workflow_uuid
                 and workflow.application_name = p_application
             for no key update skip locked
         )
     );
+begin
+    update dbos.suspects as suspect
+    set strikes = 0,
+        rest_until = 0,
+        company = greatest(suspect.company, ceil(cardinality(v_ids) / 4.0))
+    where suspect.workflow_uuid = any(v_ids);
 end;
 $$;
 
@@ -162,7 +171,11 @@ begin
         is_on_trial = false,
         strikes = case when cardinality(v_tried) = 1 then suspect.strikes else 0 end,
         -- If workers die during a rest too, something else is killing them.
-        rest_until = case when suspect.strikes > 0 then dbos._now_ms() + suspect.trial_ms else 0 end
+        rest_until = case
+            when suspect.strikes > 0 and cardinality(v_tried) = 1
+                then dbos._now_ms() + suspect.trial_ms
+            else 0
+        end
     where suspect.workflow_uuid = any(v_blamed);
 
     perform dbos._disown(v_blamed, true, dbos._never());
@@ -225,7 +238,7 @@ language sql immutable as $$
     select dbos._waking_queue(p_row.queue_name) || E'\x1f' || p_row.name;
 $$;
 
--- Lets the next group of an application's suspects be claimed, once the last is cleared.
+-- Lets more of an application's suspects be claimed, as those on trial are cleared.
 -- Locks: the application's turn, which is only tried, then those workflows, skipping the busy ones.
 create or replace function dbos._try_suspects(p_worker dbos.worker_leases)
 returns void
@@ -233,7 +246,8 @@ language plpgsql as $$
 declare
     v_now constant bigint := dbos._now_ms();
     v_is_latest boolean;
-    v_is_blocked boolean;
+    v_on_trial integer;
+    v_most integer;
     v_lacking text[];
     v_group text[] := '{}';
     v_next record;
@@ -252,7 +266,12 @@ begin
     end if;
 
     -- A trial that has found no room for its whole length holds up only those that need the same.
-    select bool_or(trial.lacks is null), array_agg(trial.lacks) into v_is_blocked, v_lacking
+    select
+        count(*) filter (where trial.lacks is null),
+        min(case when suspect.is_on_trial then suspect.company else 0 end)
+            filter (where trial.lacks is null),
+        array_agg(trial.lacks) filter (where trial.lacks is not null)
+    into v_on_trial, v_most, v_lacking
     from dbos.suspects as suspect
     cross join lateral (
         select case
@@ -270,7 +289,7 @@ begin
         offset 0
     ) as trial (lacks)
     where suspect.is_on_trial or suspect.rest_until > v_now;
-    if v_is_blocked then
+    if v_on_trial >= v_most then
         return;
     end if;
 
@@ -281,7 +300,7 @@ begin
         where suspect.company is not null
         order by suspect.company desc, suspect.strikes, suspect.deaths, suspect.workflow_uuid
     loop
-        exit when cardinality(v_group) >= v_next.company;
+        exit when v_on_trial + cardinality(v_group) >= least(v_most, v_next.company);
         v_group := v_group || array(
             select workflow.workflow_uuid
             from dbos.workflow_status as workflow
