@@ -389,3 +389,15 @@ def test_one_roles_schedules_are_nothing_to_anothers(db, make_role, acting):
     assert rows(db, "select name, count(*) from dbos.workflows group by 1") == [("bobs", 2)]
     ada.execute("call dbos.work()")
     assert {row.status for row in call(db, "list_workflows", name="job")} == {"ERROR"}
+
+
+def test_no_workflow_waits_behind_a_long_call_while_another_session_is_free(db, background):
+    define(db, GATED)
+    define(db, COUNTING, "good")
+    db.execute("select pg_advisory_lock(7)")
+    for n in range(15):
+        start(db, f"w{n}", name="job" if n == 7 else "good")
+    work = background("call dbos.work()")
+    wait_until(lambda: is_at_gate(db, work))
+    background("call dbos.work()")
+    wait_until(lambda: len(call(db, "list_workflows", "success")) == 14)
