@@ -1,6 +1,6 @@
 -- A barrier, or a function in a producer's query could see the rows that are not its own.
 create or replace view dbos.visible_workflows with (security_barrier) as
-select shown.*
+select shown.*  -- noqa: AM04
 from dbos.workflows as shown
 where
     (select has_table_privilege('dbos.workflows'::regclass, 'select'))

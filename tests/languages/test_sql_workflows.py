@@ -342,7 +342,7 @@ def test_a_calls_settings_reach_neither_its_checkpoint_nor_the_next(db, make_rol
     define(db, COUNTING, "good")
     start(db)
     start(db, "other", name="good")
-    settings = "select current_user, current_setting('search_path'), current_setting('timezone')"
+    settings = "select (current_user, current_setting('search_path'), current_setting('timezone'))"
     before = rows(db, settings)
     db.execute("call dbos.work()")
     assert (result(db, "w").status, effects(db, "other")) == ("SUCCESS", [0, 1, 2])
