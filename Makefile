@@ -19,8 +19,8 @@ SLOW_TESTS := tests/chaos tests/model tests/fuzz tests/replay/property tests/lim
 	tests/docs/test_topics.py tests/docs/test_patterns.py tests/docs/test_walkthroughs.py \
 	tests/examples tests/recovery tests/long_lived tests/languages \
 	tests/management/test_retrying_in_bulk.py tests/workflows/test_typing.py tests/kit/test_plugin.py \
-	tests/cli/test_dev.py tests/cli/test_worker.py tests/flow/test_backlogs.py \
-	tests/sql/test_plans.py tests/ui/test_browser.py
+	tests/cli tests/ui tests/flow/test_backlogs.py \
+	tests/sql/test_plans.py
 
 # AWKWARD=1 runs either for an owner who is no superuser, on databases with unusual defaults.
 test: postgres

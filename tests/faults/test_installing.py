@@ -112,6 +112,11 @@ def test_an_upgrade_gives_way_to_a_transaction_that_came_late(released, url, con
 
 
 def test_an_upgrade_reads_and_rewrites_no_table_that_grows(released):
+    # Past the size up to which it builds the index for listings.
+    released.execute(
+        """insert into dbos.workflow_status (workflow_uuid, status, request)
+        select generate_series(1, 26000), 'SUCCESS', repeat('x', 1850)"""
+    )
     tables = """select relname, relfilenode from pg_class
         where relnamespace = 'dbos'::regnamespace and relkind in ('r', 'i')"""
     before = dict(released.execute(tables))
@@ -131,6 +136,7 @@ def test_an_upgrade_reads_and_rewrites_no_table_that_grows(released):
 
     require_installed(released)
     assert dict(released.execute(tables)).items() >= before.items()
+    assert "missing_index" in value(released, "select array_agg(problem) from dbos.problems")
 
 
 def test_roles_keep_what_they_had(released):
@@ -154,7 +160,11 @@ def test_roles_keep_what_they_had(released):
     after = set(released.execute(rights, [[*roles.values()]]))
     assert after >= before
     old_names = {name for _, name in before}
-    assert not {(role, name) for role, name in after - before if name in old_names}
+    # A producer has these for its own workflows alone.
+    results = """select proname from dbos._listed_routines(), pg_proc
+        where oid = signature and level = 'results'"""
+    own = {(roles["producer"], name) for (name,) in released.execute(results)}
+    assert not {(role, name) for role, name in after - before - own if name in old_names}
     assert (roles["reader"], "read_history") in after
 
 

@@ -399,7 +399,7 @@ def test_a_workflow_that_deletes_itself_leaves_nothing(app, db):
     app.launch()
     vanish.options(workflow_id="ghost").start()
     wait_until(has_stopped.is_set)
-    assert [row for (row,) in contents(db) if "ghost" in row] == []
+    assert [row.partition("(")[0] for (row,) in contents(db) if "ghost" in row] == ["audit_entries"]
 
 
 def test_a_method_of_the_app_can_be_the_body_of_a_step(app):

@@ -156,7 +156,8 @@ def test_fork_rewind_resume_and_delete_keep_what_they_should(db, worker):
 
     call(db, "delete_workflows", ["source", "fork"])
     call(db, "keep_house", "shop")
-    assert [row for (row,) in contents(db) if "source" in row or "fork" in row] == []
+    left = [row for (row,) in contents(db) if "source" in row or "fork" in row]
+    assert {row.partition("(")[0] for row in left} == {"audit_entries"}
 
 
 def test_cascades_reach_descendants_but_not_a_joined_holder(db, worker):

@@ -11,11 +11,15 @@ from tests.support.clock import set_clock_offset
 # These are about the installation or its applications, which nothing deletes.
 PERMANENT = {
     "application_versions",
+    "audit_retention",
     "dbos_migrations",
     "dbos_pg_migrations",
     "event_dispatch_kv",
+    "result_readers",
     "serializations",
     "server_epoch",
+    "sql_workflows",
+    "worker_roles",
     "workflow_types",
 }
 
@@ -82,5 +86,8 @@ def test_every_table_empties(db, worker, other, deletes):
     call(db, "retire_worker", worker.id)
     # Deleting a queue refunds none of its rate.
     set_clock_offset(db, timedelta(hours=2))
+    call(db, "keep_house", "shop")
+    assert filled(db) - PERMANENT == {"audit_entries"}
+    set_clock_offset(db, timedelta(days=401))
     call(db, "keep_house", "shop")
     assert filled(db) - PERMANENT == set()
