@@ -62,6 +62,17 @@ begin
 end;
 $$;
 
+create or replace function dbos._audited_queue(p_queue dbos.queues)
+returns jsonb
+language plpgsql stable as $$
+begin
+    return dbos._queue_settings(p_queue) || jsonb_build_object(
+        'name', p_queue.name, 'application', p_queue.application_name,
+        'is_paused', p_queue.is_paused is true
+    );
+end;
+$$;
+
 -- Triggers, since launches and official clients change these too. A launch that changes nothing
 -- leaves no entry.
 create or replace function dbos._audit_queue()
@@ -70,18 +81,8 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
     perform dbos._audit_settings(
         'queue', coalesce(new.name, old.name),
-        case when tg_op <> 'INSERT' then
-            dbos._queue_settings(old) || jsonb_build_object(
-                'name', old.name, 'application', old.application_name,
-                'is_paused', old.is_paused is true
-            )
-        end,
-        case when tg_op <> 'DELETE' then
-            dbos._queue_settings(new) || jsonb_build_object(
-                'name', new.name, 'application', new.application_name,
-                'is_paused', new.is_paused is true
-            )
-        end
+        case when tg_op <> 'INSERT' then dbos._audited_queue(old) end,
+        case when tg_op <> 'DELETE' then dbos._audited_queue(new) end
     );
     return null;
 end;
@@ -91,24 +92,25 @@ create or replace trigger dbos_pg_audit
 after insert or update or delete on dbos.queues
 for each row execute function dbos._audit_queue();
 
+create or replace function dbos._audited_schedule(p_schedule dbos.workflow_schedules)
+returns jsonb
+language plpgsql stable as $$
+begin
+    return dbos._schedule_settings(p_schedule) || jsonb_build_object(
+        'name', p_schedule.schedule_name, 'application', p_schedule.application_name,
+        'is_paused', p_schedule.status <> 'ACTIVE'
+    );
+end;
+$$;
+
 create or replace function dbos._audit_schedule()
 returns trigger
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
     perform dbos._audit_settings(
         'schedule', coalesce(new.schedule_name, old.schedule_name),
-        case when tg_op <> 'INSERT' then
-            dbos._schedule_settings(old) || jsonb_build_object(
-                'name', old.schedule_name, 'application', old.application_name,
-                'is_paused', old.status <> 'ACTIVE'
-            )
-        end,
-        case when tg_op <> 'DELETE' then
-            dbos._schedule_settings(new) || jsonb_build_object(
-                'name', new.schedule_name, 'application', new.application_name,
-                'is_paused', new.status <> 'ACTIVE'
-            )
-        end
+        case when tg_op <> 'INSERT' then dbos._audited_schedule(old) end,
+        case when tg_op <> 'DELETE' then dbos._audited_schedule(new) end
     );
     return null;
 end;

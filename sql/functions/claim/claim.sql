@@ -210,13 +210,7 @@ declare
     v_most_bytes bigint;
     v_claimed_at bigint;
 begin
-    select worker.* into v_worker
-    from dbos.worker_leases as worker
-    where worker.worker_id = worker_id and not worker.is_dead;
-    if not found then
-        perform dbos._unknown_worker(worker_id);
-    end if;
-
+    v_worker := dbos._unlocked_worker(worker_id);
     v_count := dbos._claim_once(v_worker, v_token, v_room, v_now);
     v_claimed_at := dbos._now_ms();
     v_most_bytes := dbos._share_of_budget(v_worker.log_format, v_count);

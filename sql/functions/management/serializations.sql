@@ -6,7 +6,6 @@ create or replace function dbos._checked_serialization(p_tag text)
 returns text
 language plpgsql as $$
 declare
-    v_caller constant text := dbos._caller();
     v_runs_code boolean;
 begin
     if p_tag is null or p_tag = 'portable_json' then
@@ -20,13 +19,13 @@ begin
     );
     if v_runs_code then
         raise exception 'permission denied for serialization %: reading it runs code, and role % '
-            'is not a worker', quote_literal(p_tag), quote_literal(v_caller)
+            'is not a worker', quote_literal(p_tag), quote_literal(dbos._caller())
             using errcode = 'insufficient_privilege',
                 hint = 'Use portable_json, or grant the worker level to a role that may run code.';
     elsif v_runs_code is null then
         raise warning 'role % chose serialization %, which may run code on a worker. The '
             'schema''s owner can allow or refuse it with dbos.declare_serialization()',
-            quote_literal(v_caller), quote_literal(p_tag);
+            quote_literal(dbos._caller()), quote_literal(p_tag);
     end if;
     return p_tag;
 end;

@@ -6,14 +6,8 @@ create or replace function dbos._own_worker(p_worker_id text)
 returns dbos.worker_leases
 language plpgsql as $$
 declare
-    v_worker dbos.worker_leases;
+    v_worker constant dbos.worker_leases := dbos._unlocked_worker(p_worker_id);
 begin
-    select worker.* into v_worker
-    from dbos.worker_leases as worker
-    where worker.worker_id = p_worker_id and not worker.is_dead;
-    if not found then
-        perform dbos._unknown_worker(p_worker_id);
-    end if;
     perform dbos._check_may_work(v_worker.application_name);
     return v_worker;
 end;

@@ -10,6 +10,23 @@ begin
 end;
 $$;
 
+-- A live worker, for a poll, which must write nothing. Raises: DB003.
+create or replace function dbos._unlocked_worker(p_worker_id text)
+returns dbos.worker_leases
+language plpgsql as $$
+declare
+    v_worker dbos.worker_leases;
+begin
+    select worker.* into v_worker
+    from dbos.worker_leases as worker
+    where worker.worker_id = p_worker_id and not worker.is_dead;
+    if not found then
+        perform dbos._unknown_worker(p_worker_id);
+    end if;
+    return v_worker;
+end;
+$$;
+
 -- Raises: DB003 if the worker is unknown or was judged dead.
 -- Locks: the worker's key, so that it is not forgotten while it takes on work.
 create or replace function dbos._live_worker(p_worker_id text)
