@@ -1,4 +1,4 @@
-"""The buttons. Each calls one SQL function, and goes to a page that says what happened."""
+"""A workflow's buttons. Each calls one SQL function, and goes to a page that says what happened."""
 
 from starlette.responses import Response
 
@@ -10,8 +10,10 @@ from dbos_pg.db.calls import (
     PAST_THE_END,
     UNCHANGED,
 )
+from dbos_pg.ui import hints
 from dbos_pg.ui.requests import Visit
 from dbos_pg.ui.store import Store
+from dbos_pg.ui.wording import status
 
 OUTCOMES = {
     "cancelled": "Cancelled.",
@@ -21,10 +23,11 @@ OUTCOMES = {
     "already_finished": "Nothing changed: it had already finished.",
     "not_failed": "Nothing changed: it is no longer in error.",
     "not_stopped": "Nothing changed: it is no longer cancelled or parked.",
+    "would_repeat": "Nothing changed: a retry would repeat steps that succeeded.",
     # A warning takes the place of the outcome.
     UNCHANGED: "Nothing was started: this fork already existed, and was made with other settings.",
     CHILDREN_LEFT: "Some of its children stay cancelled, and it gets an error if it awaits one.",
-    BACKING_OFF: "A step is still backing off. To try it at once: dbos-pg workflow retry-now.",
+    BACKING_OFF: "Resumed, but a step is still backing off.",
     PAST_THE_END: "Forked from past the last step, so this copy runs no recorded step again.",
     FORGOT_LATER_STEPS: "Retried. What ran after the failure is forgotten, but not reversed.",
     ALREADY_FORKED: "Started, though a fork existed already, so the work may be done twice.",
@@ -32,19 +35,26 @@ OUTCOMES = {
 
 
 def cancel(visit: Visit, store: Store) -> Response:
-    return _apply(visit, store, "cancel_workflow", children=visit.text("children") is not None)
+    children = visit.text("children") is not None
+    return _overtaken(visit, store, children) or _apply(
+        visit, store, "cancel_workflow", children=children
+    )
 
 
 def resume(visit: Visit, store: Store) -> Response:
     children = visit.text("children") is not None
-    return _apply(visit, store, "resume_workflow", only_stopped=True, children=children)
+    return _overtaken(visit, store, children) or _apply(
+        visit, store, "resume_workflow", only_stopped=True, children=children
+    )
 
 
 def retry(visit: Visit, store: Store) -> Response:
-    return _apply(visit, store, "retry_workflow")
+    return _overtaken(visit, store, children=True) or _apply(visit, store, "retry_workflow")
 
 
 def fork(visit: Visit, store: Store) -> Response:
+    if refusal := _overtaken(visit, store, children=False):
+        return refusal
     [(fork_id,)] = store.call(
         "fork_workflow",
         workflow_id=visit.required("id"),
@@ -52,14 +62,57 @@ def fork(visit: Visit, store: Store) -> Response:
         new_workflow_id=visit.typed("new_id"),
         version=visit.typed("version"),
     )
-    return visit.redirect("/workflow", id=fork_id, done=_notice(store, "forked"))
+    return _report(visit, store, fork_id, "forked")
+
+
+def follow_hint(visit: Visit, store: Store) -> Response:
+    """Runs the engine's own text, never the form's, and only while the engine still advises it."""
+    workflow_id, shown = visit.required("id"), visit.required("hint")
+    explanation = store.call("explain_workflow", workflow_id=workflow_id)
+    buttons = filter(None, (hints.button(why.hint) for why in explanation))
+    button = next((each for each in buttons if each.digest == shown), None)
+    if button is None:
+        return visit.done(
+            "Nothing was done: that advice no longer holds.", "/workflow", id=workflow_id
+        )
+    if button.is_on_workflow and (refusal := _overtaken(visit, store, button.locks_family)):
+        return refusal
+    store.run(button.statement)
+    banner = " ".join([f"Done: {button.label.lower()}.", *store.warning_texts])
+    return visit.done(banner, "/workflow", id=workflow_id)
+
+
+def has_changed(
+    visit: Visit, store: Store, kind: str, subject: str, children: bool = False
+) -> bool:
+    """Holds the subject as it is until the request ends. A script need not say what it saw."""
+    if (seen := visit.text("seen")) is None:
+        return False
+    [(is_unchanged,)] = store.call(
+        "lock_if_unchanged", subject_kind=kind, subject=subject, stamp=seen, children=children
+    )
+    return not is_unchanged
+
+
+def _overtaken(visit: Visit, store: Store, children: bool) -> Response | None:
+    workflow_id = visit.required("id")
+    if not has_changed(visit, store, "workflow", workflow_id, children):
+        return None
+    [row] = store.query("select status from dbos.workflows where workflow_id = %s", workflow_id)
+    banner = (
+        "Nothing was done: it has changed since the page was drawn. "
+        f"Its status is now {status(row.status)}."
+    )
+    return visit.done(banner, "/workflow", id=workflow_id)
 
 
 def _apply(visit: Visit, store: Store, function: str, **arguments: object) -> Response:
     workflow_id = visit.required("id")
     [(outcome,)] = store.call(function, workflow_id=workflow_id, **arguments)
-    return visit.redirect("/workflow", id=workflow_id, done=_notice(store, outcome))
+    return _report(visit, store, workflow_id, outcome)
 
 
-def _notice(store: Store, outcome: str) -> str:
-    return next((code for code in reversed(store.warnings) if code in OUTCOMES), outcome)
+def _report(visit: Visit, store: Store, workflow_id: str, outcome: str) -> Response:
+    word = next((code for code in reversed(store.warnings) if code in OUTCOMES), outcome)
+    # The word is in the address for scripts, which keep no cookies.
+    return visit.done(OUTCOMES.get(word, word), "/workflow", id=workflow_id, done=word)

@@ -14,8 +14,8 @@ from starlette.staticfiles import StaticFiles
 
 from dbos_pg import errors
 from dbos_pg.db.connection import Settings, connection_settings
-from dbos_pg.ui import actions, metrics, pages, workflow_page
-from dbos_pg.ui.guard import Guard, Policy
+from dbos_pg.ui import actions, metrics, operating, overview, pages, workflow_page
+from dbos_pg.ui.guard import Guard, Policy, signed_in_name
 from dbos_pg.ui.requests import Visit
 from dbos_pg.ui.store import Forbidden, Store, open_store
 
@@ -31,13 +31,15 @@ _STATUSES: dict[type[errors.DBOSError], int] = {
 }
 # Ids go in the query, since a path cannot carry "/" or ".." through browsers and proxies.
 _PAGES: dict[str, Handler] = {
-    "/": pages.overview,
+    "/": overview.overview,
     "/workflows": pages.workflows,
     "/workflow": workflow_page.workflow,
     "/step": workflow_page.step,
     "/queues": pages.queues,
+    "/queue": operating.queue,
     "/workers": pages.workers,
     "/schedules": pages.schedules,
+    "/audit": pages.audit,
     "/metrics": metrics.metrics,
 }
 _ACTIONS: dict[str, Handler] = {
@@ -45,6 +47,14 @@ _ACTIONS: dict[str, Handler] = {
     "/resume": actions.resume,
     "/retry": actions.retry,
     "/fork": actions.fork,
+    "/hint": actions.follow_hint,
+    "/queue": operating.update_queue,
+    "/pause-queue": operating.pause_queue,
+    "/resume-queue": operating.resume_queue,
+    "/pause-schedule": operating.pause_schedule,
+    "/resume-schedule": operating.resume_schedule,
+    "/trigger-schedule": operating.trigger_schedule,
+    "/move-workflows": operating.move_workflows,
 }
 
 
@@ -54,43 +64,51 @@ def create_app(
     token: str | None = None,
     allowed_hosts: Iterable[str] = (),
     authenticated_upstream: bool = False,
+    user_header: str | None = None,
 ) -> Starlette:
     """The dashboard, to serve or to mount under any prefix. It has nothing to start or close.
 
     It answers only over loopback unless it has a `token`, or `authenticated_upstream` says that
     something in front of it checks who is asking. `allowed_hosts` are its public host names.
+    `user_header` is where a proxy puts the signed-in name, for the audit log.
     """
     settings = connection_settings(database_url, "dbos_pg ui")
     policy = Policy(token, allowed_hosts, authenticated_upstream)
     return Starlette(
         routes=[
-            *(_route("GET", path, handler, settings) for path, handler in _PAGES.items()),
-            *(_route("POST", path, handler, settings) for path, handler in _ACTIONS.items()),
+            *(
+                _route(method, path, handler, settings, user_header)
+                for method, handlers in (("GET", _PAGES), ("POST", _ACTIONS))
+                for path, handler in handlers.items()
+            ),
             Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
         ],
         middleware=[Middleware(Guard, policy=policy)],
     )
 
 
-def _route(method: str, path: str, handler: Handler, settings: Settings) -> Route:
-    def answer(visit: Visit) -> Response:
-        with open_store(settings) as store:
-            return handler(visit, store)
+def _route(
+    method: str, path: str, handler: Handler, settings: Settings, user_header: str | None
+) -> Route:
+    def answer(request: Request, form: list[tuple[str, str]]) -> Response:
+        actor = signed_in_name(request.scope, user_header)
+        with open_store(settings, changes=method == "POST", actor=actor) as store:
+            return handler(Visit(request, form, store), store)
 
     async def endpoint(request: Request) -> Response:
         try:
-            return await run_in_threadpool(answer, Visit(request, await _form(request)))
+            return await run_in_threadpool(answer, request, await _form(request))
         except errors.DBOSError as error:
             status = _STATUSES.get(type(error), 503)
-            return Visit(request, {}).page("error", status_code=status, error=error)
+            return Visit(request).page("error", status_code=status, error=error)
 
     return Route(path, endpoint, methods=[method], name=handler.__name__)
 
 
-async def _form(request: Request) -> dict[str, str]:
+async def _form(request: Request) -> list[tuple[str, str]]:
     body = b""
     async for chunk in request.stream():
         body += chunk
         if len(body) > MAX_FORM_BYTES:
-            raise errors.InvalidArgument("the form is too large")
-    return dict(parse_qsl(body.decode(errors="replace")))
+            raise errors.InvalidArgument(f"the form has over {MAX_FORM_BYTES:,} bytes")
+    return parse_qsl(body.decode(errors="replace"))

@@ -15,8 +15,8 @@ from dbos_pg.errors import InvalidArgument
 MIN_TOKEN_LENGTH = 16
 _RESPONSE_HEADERS = {
     "Content-Security-Policy": (
-        "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; "
-        "base-uri 'none'; frame-ancestors 'none'"
+        "default-src 'none'; style-src 'self'; img-src 'self'; script-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     ),
     "X-Content-Type-Options": "nosniff",
     # With no-referrer, browsers would send our own forms with "Origin: null".
@@ -46,9 +46,12 @@ class Policy:
             return PlainTextResponse(
                 "Unknown host name. Add it with --allow-host, or allowed_hosts.", 400
             )
-        if self._token and not hmac.compare_digest(_credential(headers), self._token.encode()):
+        _name, password = _credentials(headers)
+        if self._token and not hmac.compare_digest(password, self._token.encode()):
             challenge = {"WWW-Authenticate": 'Basic realm="dbos_pg", charset="UTF-8"'}
-            return PlainTextResponse("Give the token as the password.", 401, challenge)
+            return PlainTextResponse(
+                "Give your name, and the token as the password.", 401, challenge
+            )
         if scope["method"] not in ("GET", "HEAD") and _is_cross_site(headers):
             return PlainTextResponse("Another site may not make changes here.", 403)
         return None
@@ -100,14 +103,28 @@ def _is_local(scope: Scope) -> bool:
     return all(is_loopback(host) for host, _port in ends)
 
 
-def _credential(headers: Headers) -> bytes:
+def signed_in_name(scope: Scope, user_header: str | None) -> str | None:
+    """Who is asking, for the audit log. What checks callers upstream knows better than they say."""
+    headers, user = Headers(scope=scope), scope.get("user")
+    if user_header:
+        name = headers.get(user_header, "").encode("latin-1")
+    elif user is not None and getattr(user, "is_authenticated", False):
+        name = str(getattr(user, "display_name", user)).encode(errors="replace")
+    else:
+        name, _password = _credentials(headers)
+    return name.decode(errors="replace").replace("\0", "").strip() or None
+
+
+def _credentials(headers: Headers) -> tuple[bytes, bytes]:
+    """A user name and a password."""
     scheme, _, value = headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
-        return value.encode("latin-1").strip()
+        return b"", value.encode("latin-1").strip()
     try:
-        return base64.b64decode(value).partition(b":")[2].strip()
+        name, _, password = base64.b64decode(value).partition(b":")
     except ValueError:
-        return b""
+        return b"", b""
+    return name, password.strip()
 
 
 def _is_cross_site(headers: Headers) -> bool:

@@ -1,4 +1,4 @@
-"""The overview and the lists."""
+"""The lists of queues, workers, schedules and changes."""
 
 from datetime import timedelta
 
@@ -6,15 +6,12 @@ from starlette.responses import Response
 
 from dbos_pg.core.default_queue import stored_name
 from dbos_pg.errors import InvalidArgument
-from dbos_pg.ui import plots
 from dbos_pg.ui.requests import Visit
 from dbos_pg.ui.store import Row, Store
 from dbos_pg.ui.wording import STATUSES
 
 PAGE_ROWS = 50
 MAX_ROWS = 500
-MAX_PROBLEMS = 20
-BUCKETS = 60
 PERIODS = {
     "15m": timedelta(minutes=15),
     "1h": timedelta(hours=1),
@@ -23,36 +20,6 @@ PERIODS = {
     "7d": timedelta(days=7),
 }
 FORKED = {"not yet": False, "yes": True}
-
-
-def overview(visit: Visit, store: Store) -> Response:
-    period = _period(visit) or "1h"
-    buckets = store.call("list_activity", period=PERIODS[period], buckets=BUCKETS)
-    [unfinished] = store.query(
-        "select coalesce(sum(enqueued), 0) as enqueued, coalesce(sum(running), 0) as running,"
-        " coalesce(sum(suspended + delayed), 0) as waiting,"
-        " (select count(*) from dbos.workers where is_alive) as workers from dbos.queue_stats"
-    )
-    failed = store.call("list_latest_errors", max_rows=6)
-    return visit.page(
-        "overview",
-        now=store.now(),
-        period=period,
-        periods=PERIODS,
-        bucket=PERIODS[period] / BUCKETS,
-        buckets=buckets,
-        unfinished=unfinished,
-        throughput=plots.stacked(buckets, "succeeded", "failed", "cancelled"),
-        backlog=plots.stacked(buckets, "backlog"),
-        failures=plots.stacked(buckets, "failed"),
-        problems=store.query(
-            "select *, count(*) over () as total from dbos.problems"
-            " order by workflows desc, subject limit %s",
-            MAX_PROBLEMS,
-        ),
-        failed=failed,
-        forked=_with_forks(store, failed),
-    )
 
 
 def workflows(visit: Visit, store: Store) -> Response:
@@ -99,8 +66,14 @@ def queues(visit: Visit, store: Store) -> Response:
 
 
 def workers(visit: Visit, store: Store) -> Response:
-    statement = "select * from dbos.workers order by is_alive, application, started_at"
-    return _table(visit, store, "workers", statement)
+    only = "where is_alive" if visit.text("alive") else ""
+    statement = f"select * from dbos.workers {only} order by is_alive, application, started_at"
+    versions = store.query(
+        "select * from dbos.versions where is_latest or live_workers > 0 or unfinished > 0"
+        " order by application, is_latest desc, first_launched_at desc limit %s",
+        MAX_ROWS,
+    )
+    return _table(visit, store, "workers", statement, versions=versions)
 
 
 def schedules(visit: Visit, store: Store) -> Response:
@@ -112,11 +85,23 @@ def schedules(visit: Visit, store: Store) -> Response:
     return _table(visit, store, "schedules", statement)
 
 
-def _table(visit: Visit, store: Store, template: str, statement: str) -> Response:
+def audit(visit: Visit, store: Store) -> Response:
+    rows = store.call(
+        "list_audit_log",
+        "entry_id, done_at, action, subject_kind, subject, left(detail::text, 500) as detail,"
+        " role_name, actor, client, client_address",
+        subject=visit.typed("subject"),
+        before_id=visit.typed("before"),
+        max_rows=PAGE_ROWS + 1,
+    )
+    return visit.page("audit", rows=rows[:PAGE_ROWS], has_more=len(rows) > PAGE_ROWS)
+
+
+def _table(visit: Visit, store: Store, template: str, statement: str, **values: object) -> Response:
     start = visit.position("start")
     rows = store.query(f"{statement} limit %s offset %s", MAX_ROWS + 1, start)
     next_start = start + MAX_ROWS if len(rows) > MAX_ROWS else None
-    return visit.page(template, now=store.now(), rows=rows[:MAX_ROWS], next_start=next_start)
+    return visit.page(template, rows=rows[:MAX_ROWS], next_start=next_start, **values)
 
 
 def _with_forks(store: Store, rows: list[Row]) -> set[str]:

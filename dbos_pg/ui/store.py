@@ -6,6 +6,7 @@ There is no pool, because a mounted app is never told to start or to shut down.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any
 
 import psycopg
@@ -27,6 +28,11 @@ _SETTINGS = (
     "set local timezone = 'UTC'; set local datestyle = 'ISO'; "
     "set local intervalstyle = 'postgres'; set local client_min_messages = warning"
 )
+_MAY = """
+    select coalesce(bool_or(has_function_privilege(oid, 'execute')), false)
+        and not pg_is_in_recovery() as may
+    from pg_catalog.pg_proc where pronamespace = 'dbos'::regnamespace and proname = %s
+"""
 
 
 class Forbidden(DBOSError):
@@ -38,7 +44,14 @@ class Store:
         self._connection = connection
         # The code of each.
         self.warnings: list[str] = []
-        connection.add_notice_handler(lambda notice: self.warnings.append(notice.sqlstate or ""))
+        self.warning_texts: list[str] = []
+        self._rights: dict[str, bool] = {}
+        connection.add_notice_handler(self._note)
+
+    def _note(self, warning: psycopg.errors.Diagnostic) -> None:
+        self.warnings.append(warning.sqlstate or "")
+        said = filter(None, (warning.message_primary, warning.message_hint))
+        self.warning_texts.append(" ".join(map(_sentence, said)))
 
     def query(self, statement: str, *parameters: object) -> list[Row]:
         return self._connection.rows(statement, parameters, row_factory=namedtuple_row)
@@ -47,23 +60,62 @@ class Store:
         call = Call(function, **arguments)
         return self.query(f"select {columns} from ({call.statement}) as called", *call.parameters)
 
+    def run(self, statement: str) -> None:
+        """For a statement that the engine wrote."""
+        self._connection.execute(statement.encode())
+
     def now(self) -> datetime:
-        """The engine's clock, which every stored time is on."""
+        """The engine's clock, which every stored time is on. One reading serves a request."""
+        return self._now
+
+    @cached_property
+    def _now(self) -> datetime:
         now: datetime = self.query("select dbos._to_timestamp(dbos._now_ms()) as now")[0].now
         return now
 
+    def may(self, function: str) -> bool:
+        """Whether this role may call the function, on a server that takes writes."""
+        if function not in self._rights:
+            self._rights[function] = self.query(_MAY, function)[0].may
+        return self._rights[function]
+
+    def stamp(self, kind: str, subject: str) -> str:
+        [(stamp,)] = self.call("state_stamp", subject_kind=kind, subject=subject)
+        return str(stamp)
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """A refusal inside it undoes what it did, and leaves the store fit to draw the form."""
+        with _explaining(), self._connection.transaction():
+            yield
+
 
 @contextmanager
-def open_store(settings: Settings) -> Iterator[Store]:
+def open_store(
+    settings: Settings, *, changes: bool = False, actor: str | None = None
+) -> Iterator[Store]:
+    """Without `changes`, all is read from one snapshot, so that a page never contradicts itself."""
+    mode = "read committed" if changes else "repeatable read, read only"
     with open_connection(settings, patience=2 * TIMEOUT_SECONDS) as connection:
         connection.prepare_threshold = None
         connection.adapters.register_loader("timestamptz", _InstantLoader)
-        try:
-            with connection.transaction():
-                connection.execute(_SETTINGS)
-                yield Store(connection)
-        except psycopg.Error as error:
-            raise _explained(error) from None
+        with _explaining(), connection.transaction():
+            connection.execute(f"set transaction isolation level {mode}; {_SETTINGS}")
+            if actor:
+                connection.execute("select set_config('dbos.actor', %s, true)", [actor])
+            yield Store(connection)
+
+
+@contextmanager
+def _explaining() -> Iterator[None]:
+    try:
+        yield
+    except psycopg.Error as error:
+        raise _explained(error) from None
+
+
+def _sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:].removesuffix('.')}."
 
 
 def _explained(error: psycopg.Error) -> Exception:
@@ -74,7 +126,11 @@ def _explained(error: psycopg.Error) -> Exception:
             )
         case psycopg.errors.InsufficientPrivilege():
             return Forbidden(f"{error.diag.message_primary}. Grant more with dbos.grant_access.")
-        case psycopg.errors.UndefinedFunction() | psycopg.errors.UndefinedTable():
+        case (
+            psycopg.errors.UndefinedFunction()
+            | psycopg.errors.UndefinedTable()
+            | psycopg.errors.InvalidSchemaName()
+        ):
             return SchemaError("the dbos schema is missing or out of date. Run `dbos-pg migrate`.")
         case psycopg.OperationalError():
             return unavailable(error)

@@ -41,6 +41,11 @@ def instant(time: datetime) -> str:
     return "never" if time == NEVER else f"{time:%Y-%m-%d %H:%M:%S} UTC"
 
 
+def machine_time(time: datetime) -> str:
+    """For the script, which puts it in the browser's zone."""
+    return "" if time == NEVER else time.isoformat(timespec="milliseconds")
+
+
 def relative(time: datetime, now: datetime) -> str:
     if time == NEVER:
         return "never"
@@ -58,6 +63,7 @@ FILTERS: dict[str, Callable[..., str]] = {
     "queue": queue,
     "duration": duration,
     "instant": instant,
+    "machine_time": machine_time,
     "relative": relative,
     "number": number,
 }

@@ -8,7 +8,6 @@ from starlette.responses import Response
 
 from dbos_pg.errors import WorkflowNotFound
 from dbos_pg.ui import plots
-from dbos_pg.ui.actions import OUTCOMES
 from dbos_pg.ui.previews import Preview, preview
 from dbos_pg.ui.requests import Visit
 from dbos_pg.ui.store import NEVER, Row, Store
@@ -62,7 +61,6 @@ def workflow(visit: Visit, store: Store) -> Response:
         "workflow",
         now=now,
         workflow=found[0],
-        notice=OUTCOMES.get(visit.text("done") or ""),
         explanation=store.call("explain_workflow", workflow_id=workflow_id),
         payloads={
             row.part: preview(row.preview, row.bytes, is_error=row.part == "error")

@@ -21,6 +21,14 @@ select
     found.workflows,
     found.detail,
     found.hint
+from dbos._long_wait_problems() as found
+union all
+select
+    found.problem,
+    found.subject,
+    found.workflows,
+    found.detail,
+    found.hint
 from dbos._message_problems() as found
 union all
 select

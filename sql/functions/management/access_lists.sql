@@ -63,7 +63,8 @@ language sql immutable as $$
         'dbos.list_workflows(text, text, text, timestamptz, timestamptz, text, text, jsonb, '
         'text, text, text, timestamptz, text, boolean, integer, boolean, text, text, text, '
         'boolean, text, jsonb)',
-        'dbos.read_history(text, text, integer)'
+        'dbos.read_history(text, text, integer)',
+        'dbos.state_stamp(text, text)'
     ]),
     ('operator', array[
         'dbos.backfill_schedule(text, timestamptz, timestamptz)',
@@ -78,6 +79,8 @@ language sql immutable as $$
         'dbos.discard_message(text, text)',
         'dbos.fork_workflow(text, integer, text, text, text, text, interval)',
         'dbos.fork_workflows(text[], integer, text, text, text, interval)',
+        'dbos.lock_if_unchanged(text, text, text, boolean)',
+        'dbos.move_workflows(text, text, integer)',
         'dbos.pause_queue(text)',
         'dbos.pause_schedule(text)',
         'dbos.recover_workflows(text[], text)',
