@@ -200,6 +200,19 @@ class Managing(EngineAccess):
         call = Call("set_workflow_version", workflow_id=workflow_id, version=given)
         return self._forward("setWorkflowVersion", call)
 
+    def _move_workflows(
+        self, from_version: str, to_version: str, *, max_rows: int = 10_000
+    ) -> Operation[int]:
+        """Give unfinished workflows that no worker holds to another version. Returns how many."""
+        require_string(from_version=from_version, to_version=to_version)
+        call = Call(
+            "move_workflows",
+            from_version=from_version,
+            to_version=to_version,
+            max_rows=require_count("max_rows", max_rows, 1),
+        )
+        return self._forward("moveWorkflows", call, int)
+
     def _update_workflow_attributes(
         self, workflow_id: str, attributes: Mapping[str, Any] | None, *, merge: bool = False
     ) -> Operation[None]:
@@ -270,6 +283,7 @@ class Managing(EngineAccess):
     discard_message, discard_message_async = twins(_discard_message)
     set_workflow_delay, set_workflow_delay_async = twins(_set_workflow_delay)
     set_workflow_version, set_workflow_version_async = twins(_set_workflow_version)
+    move_workflows, move_workflows_async = twins(_move_workflows)
     update_workflow_attributes, update_workflow_attributes_async = twins(
         _update_workflow_attributes
     )

@@ -4,7 +4,16 @@ from collections.abc import Callable
 
 import typer
 
-from dbos_pg.cli import inspecting, managing, messages, producing, queues, schedules, steps
+from dbos_pg.cli import (
+    inspecting,
+    managing,
+    messages,
+    producing,
+    queues,
+    schedules,
+    steps,
+    versions,
+)
 from dbos_pg.cli.dry_run import with_dry_run
 from dbos_pg.cli.filters import with_selection
 from dbos_pg.cli.options import DiscreetCommand
@@ -42,6 +51,7 @@ workflow = _group(
     rewind=with_selection(managing.rewind),
     fork=with_selection(managing.fork, refuses_families=True),
     delete=with_selection(managing.delete),
+    move=versions.move,
 )
 queue = _group(
     "queue",

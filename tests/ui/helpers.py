@@ -30,3 +30,20 @@ def listed_ids(page):
 def next_page(client, page):
     found = re.search(r'rel="next" href="(.*?)"', page.text)
     return found and client.get(page.url.join(html.unescape(found[1])))
+
+
+def submit(client, page, label, **typed):
+    """Presses the button with this text or label, as a browser would."""
+    [form] = [
+        form
+        for form in re.findall(r"<form.*?</form>", page.text, re.DOTALL)
+        if f">{label}</button>" in form or f'aria-label="{html.escape(label)}"' in form
+    ]
+    fields = re.findall(r'<input[^>]* name="(\w+)" value="(.*?)"', form)
+    action = html.unescape(re.search(r'action="(.*?)"', form)[1])
+    return client.post(action, data={name: html.unescape(text) for name, text in fields} | typed)
+
+
+def banner(page):
+    found = re.search(r'<p id="banner".*?>(.*?)</p>', page.text, re.DOTALL)
+    return found and html.unescape(found[1])
