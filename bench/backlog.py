@@ -16,15 +16,16 @@ TIMES = {
     "retention_timestamp",
 }
 
-# One workflow a millisecond, with a version 7 id of that time.
+# One workflow every `pace` milliseconds, with a version 7 id of that time.
 COPIES = """
     create temporary table copies as
     select
         age,
         overlay(lpad(to_hex(%(now)s - age), 12, '0') placing '-' from 9 for 0)
             || '-7' || substr(gen_random_uuid()::text, 16) as id,
-        case when age > %(waiting)s then %(finished_model)s else %(waiting_model)s end as model
-    from generate_series(%(total)s::bigint, 1, -1) as age
+        case when number > %(waiting)s then %(finished_model)s else %(waiting_model)s end as model
+    from generate_series(%(total)s::bigint, 1, -1) as number
+    cross join lateral (select number * %(pace)s) as paced (age)
 """
 COLUMNS = """
     select attname from pg_attribute
@@ -36,7 +37,7 @@ INDEXES = """
 """
 
 
-def load(db: psycopg.Connection, url: str, finished: int, waiting: int) -> None:
+def load(db: psycopg.Connection, url: str, finished: int, waiting: int, pace: int = 1) -> None:
     """The older workflows are the finished ones. Tables end up vacuumed and analysed."""
     OURS.enqueue(url, WORKFLOW, 1)
     with OURS.worker(url) as worker:
@@ -55,6 +56,7 @@ def load(db: psycopg.Connection, url: str, finished: int, waiting: int) -> None:
             COPIES,
             {
                 "now": now,
+                "pace": pace,
                 "waiting": waiting,
                 "total": finished + waiting,
                 "finished_model": models[0],

@@ -2,6 +2,7 @@
 
 from bench.workloads.calls import ENQUEUE, LATENCY
 from bench.workloads.children import CHILDREN, PARENTS
+from bench.workloads.dashboard import DASHBOARD
 from bench.workloads.drain import DRAIN, DRAIN_EMPTY, LONG
 from bench.workloads.failover import FAILOVER
 from bench.workloads.growth import LARGE, SNAPSHOT, UNANALYSED
@@ -30,6 +31,7 @@ SETS = {
         "snapshot": SNAPSHOT,
         "large": LARGE,
         "long_lived": LONG_LIVED,
+        "dashboard": DASHBOARD,
     },
     "features": {
         "failover": FAILOVER,
