@@ -41,7 +41,6 @@ def timings(visit: Visit, store: Store) -> Response:
     [coverage] = store.query("select * from dbos.timing_coverage")
     return visit.page(
         "timings",
-        now=store.now(),
         period=period,
         periods=PERIODS,
         order=order,

@@ -177,12 +177,24 @@ def test_the_wait_leaves_out_a_delay_and_the_time_before_a_retry(db, worker):
     fail(worker, *worker.claim())
     advance(db, minutes=20)
     call(db, "retry_workflow", "a")
+    advance(db, minutes=4)
     succeed(worker, *worker.claim())
     count_ends(db)
 
     job = timings(db)["job"]
-    assert job.ended == 2
-    assert timedelta(minutes=2) <= job.wait_median == job.wait_p95 < timedelta(minutes=3)
+    assert [wait // timedelta(minutes=1) for wait in (job.wait_median, job.wait_p95)] == [2, 4]
+
+
+def test_a_rerun_that_the_audit_log_lacks_has_no_wait(db, worker):
+    fail(worker, worker.take("a"))
+    advance(db, hours=2)
+    call(db, "retry_workflow", "a")
+    db.execute("delete from dbos.audit_entries")
+    succeed(worker, *worker.claim())
+    count_ends(db)
+
+    job = timings(db)["job"]
+    assert (job.ended, job.wait_median) == (1, None)
 
 
 def test_waits_for_an_end_that_commits_late(db, connect):

@@ -12,26 +12,28 @@ language sql stable as $$
             when 'SUCCESS' then 'succeeded' when 'CANCELLED' then 'cancelled' else 'failed'
         end,
         workflow.completed_at,
-        -- No row says when it went back to its queue, so only a first wait is known.
-        case
-            when workflow.status in ('SUCCESS', 'ERROR') and workflow.queue_name is not null
-                and workflow.started_at_epoch_ms > 0 and workflow.home_queue_name is null
-                and (
-                    workflow.began_at is null or workflow.forked_from is not null
-                    or workflow.began_at >= workflow.started_at_epoch_ms
-                )
-            then greatest(
-                workflow.started_at_epoch_ms
-                - greatest(workflow.created_at, workflow.delay_until_epoch_ms, 0), 0
-            )
-        end,
+        case when workflow.status in ('SUCCESS', 'ERROR') and workflow.queue_name is not null
+            and workflow.started_at_epoch_ms > 0
+        then (
+            select greatest(workflow.started_at_epoch_ms - greatest(
+                workflow.created_at, workflow.delay_until_epoch_ms, max(entry.done_at), 0
+            ), 0)
+            -- Only the audit log says when it went back to its queue.
+            from dbos.audit_entries as entry
+            where entry.subject = workflow.workflow_uuid and entry.subject_kind = 'workflow'
+                and entry.action in ('resume', 'retry', 'rewind')
+                and entry.done_at + 0 <= workflow.started_at_epoch_ms
+            -- One that had run before, and has no entry, has no known wait.
+            having count(*) > 0 or workflow.forked_from is not null
+                or coalesce(workflow.began_at >= workflow.started_at_epoch_ms, true)
+        ) end,
         -- A cancel or a parking clears the start.
         case when workflow.status in ('SUCCESS', 'ERROR') then greatest(
             workflow.completed_at
             - greatest(coalesce(workflow.started_at_epoch_ms, workflow.created_at), 0), 0
         ) end
     from dbos.workflow_status as workflow
-    where workflow.completed_at is not null and not dbos._is_active(workflow.status);
+    where not dbos._is_active(workflow.status);
 $$;
 
 -- Only the user's own functions: no sleeps, other built-in calls or children.
@@ -70,8 +72,8 @@ begin
     select ended.kind, ended.name, ended.outcome, ended.ended_at, ended.wait_ms, ended.run_ms
     from dbos._workflow_ends() as ended
     where ended.workflow_id = any(p_ids)
-        -- The sum keeps the planner off the index of all ends.
-        and ended.ended_at + 0 >= (select counted_until from dbos.timing_progress);
+        -- The coalesce keeps the planner off the index of all ends.
+        and coalesce(ended.ended_at, -1) >= (select counted_until from dbos.timing_progress);
 end;
 $$;
 
@@ -85,7 +87,7 @@ begin
     from dbos._step_ends() as ended
     where ended.workflow_id = any(p_ids)
         and (ended.step_id >= p_from or ended.step_id = any(p_also))
-        and ended.ended_at + 0 >= (select counted_until from dbos.timing_progress);
+        and coalesce(ended.ended_at, -1) >= (select counted_until from dbos.timing_progress);
 end;
 $$;
 
