@@ -1,6 +1,7 @@
 """Each end is counted once, whatever happens to its row."""
 
 from datetime import timedelta
+from itertools import pairwise
 
 import pytest
 
@@ -47,7 +48,7 @@ def test_no_bucket_is_wider_than_the_stated_error(db):
     *bounds, _never = value(db, "_bucket_bounds")
 
     assert bounds[0] == 0
-    assert all(high <= 1.15 * (low + 1) for low, high in zip(bounds, bounds[1:], strict=False))
+    assert all(high <= 1.15 * (low + 1) for low, high in pairwise(bounds))
 
 
 def test_a_period_holds_only_its_own_ends(db):

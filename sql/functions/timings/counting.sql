@@ -27,7 +27,8 @@ language plpgsql as $$
 begin
     return array(
         select held.virtualtransaction from pg_catalog.pg_locks as held
-        where held.relation in ('dbos.workflow_status'::regclass, 'dbos.operation_outputs'::regclass)
+        where held.relation
+            in ('dbos.workflow_status'::regclass, 'dbos.operation_outputs'::regclass)
             and held.database = (
                 select own.oid from pg_catalog.pg_database as own
                 where own.datname = current_database()
