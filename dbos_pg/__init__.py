@@ -37,6 +37,7 @@ from dbos_pg.api.rows import (
     WorkflowStatus,
 )
 from dbos_pg.api.streams import StreamValue
+from dbos_pg.api.timings import Timing
 from dbos_pg.api.transaction import current_transaction, transaction
 from dbos_pg.api.workflow import Workflow, workflow
 from dbos_pg.calls.attempt import StepStatus
@@ -141,6 +142,7 @@ __all__ = [
     "StepTimeout",
     "StoredMessage",
     "StreamValue",
+    "Timing",
     "UnexpectedStep",
     "UnknownSerialization",
     "Workflow",

@@ -21,6 +21,7 @@ from dbos_pg.api.messaging import Messaging
 from dbos_pg.api.producing import Producing
 from dbos_pg.api.queues import OnConflict, Queueing, QueueSettings, registration
 from dbos_pg.api.schedules import ScheduleSettings, Scheduling, creation
+from dbos_pg.api.timings import Timings
 from dbos_pg.api.workflow import Workflow, workflow_decorator
 from dbos_pg.core.arguments import (
     Duration,
@@ -65,7 +66,7 @@ from dbos_pg.worker.worker import Worker
 logger = logging.getLogger("dbos_pg")
 
 
-class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
+class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling, Timings):
     """An application. It connects to nothing until it is launched.
 
     `max_threads` and `max_tasks` bound the sync and the async workflows that run at once. A frozen

@@ -11,6 +11,7 @@ from dbos_pg.api.messaging import Messaging
 from dbos_pg.api.producing import Producing
 from dbos_pg.api.queues import Queueing
 from dbos_pg.api.schedules import Scheduling
+from dbos_pg.api.timings import Timings
 from dbos_pg.calls.attempt import InThread
 from dbos_pg.core.arguments import require_count, require_text
 from dbos_pg.core.operations import Operation
@@ -21,7 +22,7 @@ from dbos_pg.payloads import ContextVars, Formats, Serializers
 from dbos_pg.run.middleware import Hooks, Middleware
 
 
-class Client(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
+class Client(Producing, Messaging, Managing, Listing, Queueing, Scheduling, Timings):
     """Enqueues, awaits and manages workflows. It starts no worker, and connects at first use.
 
     `strict` refuses what would otherwise only be warned of, such as a value that loses data.

@@ -17,6 +17,7 @@ from dbos_pg.cli.options import DiscreetCommand, refuse_misplaced_url
 from dbos_pg.cli.output import reporting_errors
 from dbos_pg.cli.schema import migrate, schema
 from dbos_pg.cli.status import status
+from dbos_pg.cli.timings import timings
 from dbos_pg.cli.ui import ui
 from dbos_pg.cli.worker import worker
 from dbos_pg.errors import DBOSError
@@ -36,6 +37,7 @@ cli.command(context_settings={"allow_extra_args": True})(worker)
 cli.command(cls=DiscreetCommand)(status)
 cli.command(cls=DiscreetCommand)(check)
 cli.command(cls=DiscreetCommand)(audit_log)
+cli.command(cls=DiscreetCommand)(timings)
 cli.add_typer(workflow)
 cli.add_typer(queue)
 cli.add_typer(schedule)

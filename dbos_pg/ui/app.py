@@ -14,7 +14,7 @@ from starlette.staticfiles import StaticFiles
 
 from dbos_pg import errors
 from dbos_pg.db.connection import Settings, connection_settings
-from dbos_pg.ui import actions, metrics, operating, overview, pages, workflow_page
+from dbos_pg.ui import actions, metrics, operating, overview, pages, timings, workflow_page
 from dbos_pg.ui.guard import Guard, Policy, signed_in_name
 from dbos_pg.ui.requests import Visit
 from dbos_pg.ui.store import Forbidden, Store, open_store
@@ -40,6 +40,7 @@ _PAGES: dict[str, Handler] = {
     "/workers": pages.workers,
     "/schedules": pages.schedules,
     "/audit": pages.audit,
+    "/timings": timings.timings,
     "/metrics": metrics.metrics,
 }
 _ACTIONS: dict[str, Handler] = {

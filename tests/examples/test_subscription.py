@@ -8,6 +8,7 @@ import dbos_pg as dbos
 from dbos_pg.testing import Clock
 from examples.subscription import app as example
 from tests.sql.engine import contents
+from tests.support import wait_until
 
 
 def test_three_years_of_bills_with_a_change_of_plan_and_a_refund(server, database_url, db, capsys):
@@ -18,6 +19,9 @@ def test_three_years_of_bills_with_a_change_of_plan_and_a_refund(server, databas
     def go_to_the_middle_of(month):
         starts, ends = (example.months_after(anchor, each) for each in (month - 1, month))
         clock.advance(starts + (ends - starts) / 2 - clock.now())
+        # Until they are counted, the timings keep a row for each step of an earlier generation.
+        caught_up = "select behind_by < '1 hour' from dbos.timing_coverage"
+        wait_until(lambda: db.execute(caught_up).fetchone()[0])
 
     enqueue, change, cancel = re.findall(r"^ +(\w+ dbos\..*;)$", example.__doc__, re.M)
     clock = Clock(db)

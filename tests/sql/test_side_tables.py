@@ -7,6 +7,7 @@ import pytest
 from tests.sql.engine import call, enqueue, item, rows, verdicts
 from tests.sql.test_suspension import inbox, send, suspend
 from tests.support.clock import set_clock_offset
+from tests.ui.timings_helpers import count_ends, keep_house
 
 # These are about the installation or its applications, which nothing deletes.
 PERMANENT = {
@@ -19,6 +20,8 @@ PERMANENT = {
     "serializations",
     "server_epoch",
     "sql_workflows",
+    "timing_progress",
+    "timing_series",
     "worker_roles",
     "workflow_types",
 }
@@ -59,6 +62,9 @@ def cascading(db):
 
 
 def fill(db, worker, other):
+    worker.finish(worker.take("counted"), output="1")
+    count_ends(db)
+    call(db, "delete_workflow", call(db, "cancel_workflows", [enqueue(db)])[0].workflow_id)
     call(db, "set_retention", "1000 days")
     call(db, "create_schedule", "daily", "job", "@daily")
     call(db, "backfill_schedule", "daily", "2020-01-01", "2020-02-01")
@@ -86,8 +92,8 @@ def test_every_table_empties(db, worker, other, deletes):
     call(db, "retire_worker", worker.id)
     # Deleting a queue refunds none of its rate.
     set_clock_offset(db, timedelta(hours=2))
-    call(db, "keep_house", "shop")
-    assert filled(db) - PERMANENT == {"audit_entries"}
+    keep_house(db)
+    assert filled(db) - PERMANENT == {"audit_entries", "timing_snapshots"}
     set_clock_offset(db, timedelta(days=401))
     call(db, "keep_house", "shop")
     assert filled(db) - PERMANENT == set()

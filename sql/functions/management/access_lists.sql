@@ -57,6 +57,7 @@ language sql immutable as $$
         'dbos.list_payload_previews(text, integer)',
         'dbos.list_schedules(text)',
         'dbos.list_timeline(text, integer, integer, integer)',
+        'dbos.list_timings(interval)',
         'dbos.list_unregistered_queues(text[])',
         'dbos.list_workflow_messages(text, boolean)',
         'dbos.list_workflow_steps(text, boolean)',

@@ -4,6 +4,8 @@ returns void
 language plpgsql as $$
 begin
     perform dbos._let_go(p_ids);
+    perform dbos._keep_workflow_ends(p_ids);
+    perform dbos._keep_step_ends(p_ids, 0, '{}');
     delete from dbos.operation_outputs as step where step.workflow_uuid = any(p_ids);
     delete from dbos.workflow_input as stored where stored.workflow_uuid = any(p_ids);
     delete from dbos.workflow_output as stored where stored.workflow_uuid = any(p_ids);

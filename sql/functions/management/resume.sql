@@ -24,6 +24,7 @@ returns void
 language plpgsql as $$
 begin
     perform dbos._end_waits(array[p_row.workflow_uuid]);
+    perform dbos._keep_workflow_ends(array[p_row.workflow_uuid]);
 
     update dbos.workflow_status as workflow
     set status = 'ENQUEUED',

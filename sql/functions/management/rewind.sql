@@ -40,6 +40,7 @@ begin
     delete from dbos.waits as wait where wait.workflow_uuid = p_id;
     delete from dbos.last_waits as kept where kept.workflow_uuid = p_id;
 
+    perform dbos._keep_step_ends(array[p_id], p_from, p_also);
     delete from dbos.operation_outputs as step
     where step.workflow_uuid = p_id
         and (step.function_id >= p_from or step.function_id = any(p_also));

@@ -79,6 +79,7 @@ returns void
 language plpgsql as $$
 begin
     perform dbos._let_go(p_ids);
+    perform dbos._keep_workflow_ends(p_ids);
 
     update dbos.workflow_status as workflow
     set status = p_status,
