@@ -134,6 +134,86 @@ language sql stable as $$
     where entry.name = p_name and entry.version = p_version and entry.queue = p_queue;
 $$;
 
+-- Narrows a filter to a page's creation times, and to what the indexes tell of where its workflows
+-- are. The planner takes them to be spread evenly, and would read back through all later ones.
+create or replace function dbos._narrow_filter(
+    inout filter jsonb, p_from bigint, p_to bigint, out ids text[]
+)
+language plpgsql stable
+set plan_cache_mode = force_generic_plan set enable_seqscan = off set enable_bitmapscan = off as $$
+declare
+    v_most constant integer := 2000;
+    -- Official SDKs write times from their own clocks.
+    v_clock_skew_ms constant integer := 3600000;
+    v_ended_to constant bigint := filter ->> 'ended_to';
+    v_from bigint := greatest((filter ->> 'created_from')::bigint, p_from);
+    v_to bigint := least((filter ->> 'created_to')::bigint, p_to);
+begin
+    if filter ?| array['ended_from', 'ended_to'] then
+        ids := array(
+            select workflow.workflow_uuid from dbos.workflow_status as workflow
+            where workflow.completed_at
+                between coalesce((filter ->> 'ended_from')::bigint, -dbos._never())
+                and coalesce(v_ended_to, dbos._never())
+            limit v_most
+        );
+        if cardinality(ids) = v_most then
+            ids := null;
+            v_to := least(v_to, dbos._after(v_ended_to, v_clock_skew_ms));
+        end if;
+    end if;
+
+    if ids is null then
+        select narrowed.first_at, narrowed.last_at, narrowed.ids into v_from, v_to, ids
+        from dbos._narrow_listing(
+            dbos._filter_values(filter, 'names'), dbos._filter_values(filter, 'versions'),
+            dbos._filter_values(filter, 'queues'), v_from, v_to
+        ) as narrowed;
+    end if;
+    filter := jsonb_strip_nulls(
+        filter || jsonb_build_object('created_from', v_from, 'created_to', v_to)
+    );
+end;
+$$;
+
+-- Up to p_most workflows that may have the filter's names, versions and queues, and whether there
+-- are no others. Null if it has none of those.
+create or replace function dbos._listing_sample(
+    p_filter jsonb, p_most integer, out ids text[], out is_complete boolean
+)
+language plpgsql stable
+set plan_cache_mode = force_generic_plan set enable_seqscan = off set enable_bitmapscan = off
+set enable_sort = off as $$
+declare
+    v_most constant integer := 20000;
+    v_names constant integer[] := dbos._listing_keys(dbos._filter_values(p_filter, 'names'));
+    v_versions constant integer[] := dbos._listing_keys(dbos._filter_values(p_filter, 'versions'));
+    v_queues constant integer[] := dbos._listing_keys(dbos._filter_values(p_filter, 'queues'));
+begin
+    if coalesce(v_names, v_versions, v_queues) is null or not dbos._has_listing_index() then
+        return;
+    end if;
+
+    with known as materialized (select range.* from dbos._listing_ranges(v_most) as range)
+    select
+        (select count(*) < v_most from known),
+        array(
+            select entry.id
+            from known
+            cross join lateral dbos._listing_range(known.name, known.version, known.queue) as entry
+            where coalesce(known.name = any(v_names), true)
+                and coalesce(known.version = any(v_versions), true)
+                and coalesce(known.queue = any(v_queues), true)
+                and entry.created_at
+                between coalesce((p_filter ->> 'created_from')::bigint, -dbos._never())
+                and coalesce((p_filter ->> 'created_to')::bigint, dbos._never())
+            limit least(p_most, v_most)
+        )
+    into is_complete, ids;
+    is_complete := is_complete and cardinality(ids) < least(p_most, v_most);
+end;
+$$;
+
 create or replace function dbos._index_problems()
 returns table (problem text, subject text, workflows bigint, detail text, hint text)
 language sql stable as $$
