@@ -8,6 +8,7 @@ from typing import Any, TypeGuard
 from dbos_pg.api.engine_access import EngineAccess
 from dbos_pg.api.rows import (
     AuditEntry,
+    FailureGroup,
     ForgottenRecord,
     ForgottenStep,
     RecordedStep,
@@ -16,6 +17,7 @@ from dbos_pg.api.rows import (
     WorkflowStatus,
     read_rows,
     read_running_steps,
+    readable_cursor,
 )
 from dbos_pg.calls.twins import twins
 from dbos_pg.core.arguments import (
@@ -28,6 +30,7 @@ from dbos_pg.core.arguments import (
 )
 from dbos_pg.core.operations import Operation
 from dbos_pg.db.calls import Call, to_json
+from dbos_pg.db.connection import Connection
 from dbos_pg.errors import InvalidArgument
 
 # One value, or any of several.
@@ -54,52 +57,136 @@ class Listing(EngineAccess):
         failed_step: Choices = None,
         forked: bool | None = None,
         forked_from: Choices = None,
+        state: str | None = None,
+        ended_after: datetime | None = None,
+        ended_before: datetime | None = None,
+        cause: Choices = None,
         after: WorkflowStatus | None = None,
         oldest_first: bool = False,
         max_rows: int = 100,
         with_payloads: bool = False,
     ) -> Operation[list[WorkflowStatus]]:
         """A page of workflows, newest first. For the next page, pass the last one as `after`."""
-        choices = {
-            "name": name,
-            "queue_name": queue,
-            "parent_id": parent_id,
-            "version": version,
-            "application": application,
-            "schedule_name": schedule_name,
-            "id_prefix": id_prefix,
-            "partition_key": partition_key,
-            "error": error,
-            "failed_step": failed_step,
-            "forked_from": forked_from,
-        }
-        any_of = {key: to_strings(key, each) for key, each in choices.items() if _is_several(each)}
-        texts = {key: each for key, each in choices.items() if key not in any_of}
-        require_text(**texts)
-        if forked is not None and not isinstance(forked, bool):
-            raise InvalidArgument("forked must be True, False or None")
-        require_aware(created_after=created_after, created_before=created_before)
+        filters = _filter_arguments(
+            status=status,
+            name=name,
+            queue=queue,
+            created_after=created_after,
+            created_before=created_before,
+            parent_id=parent_id,
+            version=version,
+            attributes=attributes,
+            application=application,
+            schedule_name=schedule_name,
+            id_prefix=id_prefix,
+            partition_key=partition_key,
+            error=error,
+            failed_step=failed_step,
+            forked=forked,
+            forked_from=forked_from,
+            state=state,
+            ended_after=ended_after,
+            ended_before=ended_before,
+            cause=cause,
+        )
         if after is not None and not isinstance(after, WorkflowStatus):
             raise InvalidArgument("after must be the last row of the previous page")
         call = Call(
             "list_workflows",
-            status=None if status is None else ",".join(to_strings("status", status)),
-            created_after=created_after,
-            created_before=created_before,
-            attributes=None
-            if attributes is None
-            else to_json(plain_object("attributes", attributes)),
             after_created_at=after and after.created_at,
             after_id=after and after.workflow_id,
             oldest_first=bool(oldest_first),
             max_rows=require_count("max_rows", max_rows),
             with_payloads=bool(with_payloads),
-            forked=forked,
-            any_of=to_json(any_of) if any_of else None,
-            **texts,
+            **filters,
         )
         read = partial(read_rows, call=call, kind=WorkflowStatus)
         return self._operate("listWorkflows", read, list[WorkflowStatus])
+
+    def _count_workflows(
+        self,
+        *,
+        status: Choices = None,
+        name: Choices = None,
+        queue: Choices = None,
+        created_after: datetime | None = None,
+        created_before: datetime | None = None,
+        parent_id: Choices = None,
+        version: Choices = None,
+        attributes: Mapping[str, Any] | None = None,
+        application: Choices = None,
+        schedule_name: Choices = None,
+        id_prefix: Choices = None,
+        partition_key: Choices = None,
+        error: Choices = None,
+        failed_step: Choices = None,
+        forked: bool | None = None,
+        forked_from: Choices = None,
+        state: str | None = None,
+        ended_after: datetime | None = None,
+        ended_before: datetime | None = None,
+        cause: Choices = None,
+        max_count: int | None = None,
+    ) -> Operation[int]:
+        """How many workflows the filters of `list_workflows` match, stopping at `max_count`."""
+        filters = _filter_arguments(
+            status=status,
+            name=name,
+            queue=queue,
+            created_after=created_after,
+            created_before=created_before,
+            parent_id=parent_id,
+            version=version,
+            attributes=attributes,
+            application=application,
+            schedule_name=schedule_name,
+            id_prefix=id_prefix,
+            partition_key=partition_key,
+            error=error,
+            failed_step=failed_step,
+            forked=forked,
+            forked_from=forked_from,
+            state=state,
+            ended_after=ended_after,
+            ended_before=ended_before,
+            cause=cause,
+        )
+        most = None if max_count is None else require_count("max_count", max_count)
+        call = Call("count_workflows", max_count=most, **filters)
+        return self._operate("countWorkflows", partial(_read_count, call=call), int)
+
+    def _list_failures(
+        self,
+        *,
+        ended_after: datetime | None = None,
+        ended_before: datetime | None = None,
+        name: str | None = None,
+        queue: str | None = None,
+        application: str | None = None,
+        version: str | None = None,
+        created_after: datetime | None = None,
+        buckets: int = 24,
+        max_rows: int = 100,
+    ) -> Operation[list[FailureGroup]]:
+        """Failed and parked workflows by cause, commonest first. `list_workflows` takes a cause."""
+        require_text(name=name, queue=queue, application=application, version=version)
+        require_aware(
+            ended_after=ended_after, ended_before=ended_before, created_after=created_after
+        )
+        call = Call(
+            "list_failures",
+            ended_after=ended_after,
+            ended_before=ended_before,
+            name=name,
+            queue_name=queue,
+            application=application,
+            version=version,
+            created_after=created_after,
+            buckets=require_count("buckets", buckets),
+            max_rows=require_count("max_rows", max_rows),
+        )
+        read = partial(read_rows, call=call, kind=FailureGroup)
+        return self._operate("listFailures", read, list[FailureGroup])
 
     def _list_workflow_steps(
         self, workflow_id: str, *, with_payloads: bool = True
@@ -161,7 +248,54 @@ class Listing(EngineAccess):
     running_steps, running_steps_async = twins(_running_steps)
     explain_retry, explain_retry_async = twins(_explain_retry)
     list_workflows, list_workflows_async = twins(_list_workflows)
+    count_workflows, count_workflows_async = twins(_count_workflows)
+    list_failures, list_failures_async = twins(_list_failures)
     list_workflow_steps, list_workflow_steps_async = twins(_list_workflow_steps)
+
+
+def _filter_arguments(
+    *,
+    status: Choices,
+    queue: Choices,
+    attributes: Mapping[str, Any] | None,
+    forked: bool | None,
+    state: str | None,
+    created_after: datetime | None,
+    created_before: datetime | None,
+    ended_after: datetime | None,
+    ended_before: datetime | None,
+    **choices: Choices,
+) -> dict[str, object]:
+    """For dbos.list_workflows and dbos.count_workflows."""
+    choices["queue_name"] = queue
+    any_of = {key: to_strings(key, each) for key, each in choices.items() if _is_several(each)}
+    texts = {key: each for key, each in choices.items() if key not in any_of}
+    require_text(state=state, **texts)
+    if forked is not None and not isinstance(forked, bool):
+        raise InvalidArgument("forked must be True, False or None")
+    times = {
+        "created_after": created_after,
+        "created_before": created_before,
+        "ended_after": ended_after,
+        "ended_before": ended_before,
+    }
+    require_aware(**times)
+    return {
+        "status": None if status is None else ",".join(to_strings("status", status)),
+        "attributes": None
+        if attributes is None
+        else to_json(plain_object("attributes", attributes)),
+        "forked": forked,
+        "state": state,
+        "any_of": to_json(any_of) if any_of else None,
+        **times,
+        **texts,
+    }
+
+
+def _read_count(connection: Connection, call: Call) -> int:
+    [row] = readable_cursor(connection).execute(call.statement, call.parameters)
+    return int(row["count_workflows"])
 
 
 def _is_several(choices: object) -> TypeGuard[Iterable[str]]:

@@ -10,12 +10,13 @@ from typing import Annotated, Any
 
 import typer
 
-from dbos_pg.cli.options import json_option, text_option
+from dbos_pg.cli.options import text_option
 from dbos_pg.cli.output import progress, say_as_is
-from dbos_pg.cli.parsing import parse_time, parse_unambiguous_time
+from dbos_pg.cli.parsing import parse_attributes, parse_time, parse_unambiguous_time
 from dbos_pg.cli.printing import Row
 from dbos_pg.cli.session import Session, session
 from dbos_pg.core.default_queue import stored_name
+from dbos_pg.core.typed_attributes import is_pairs, read_pairs
 from dbos_pg.db.calls import to_json
 
 # Arguments for dbos.list_workflows. Empty if no option was given.
@@ -38,6 +39,9 @@ _MERGED: dict[str, Callable[[Any], object]] = {
     "status": ",".join,
     "created_after": min,
     "created_before": max,
+    "ended_after": min,
+    "ended_before": max,
+    "state": str,
     "forked": bool,
 }
 
@@ -58,6 +62,10 @@ def _options(*, only_reads: bool) -> dict[str, Any]:
 
     statuses = "pending, enqueued, delayed, success, error, cancelled or parked."
     forked = typer.Option("--forked/--not-forked", help="With a fork, or with none yet.")
+    state = text_option("--state", metavar="STATE", help="running, suspended or waiting.")
+    attributes = typer.Option(
+        "--attributes", parser=parse_attributes, metavar="JSON", help="With these, or key=value."
+    )
     return {
         "status": _texts("--status", metavar="STATUS", help=statuses),
         "name": _texts("--name", help="Of this workflow function."),
@@ -68,6 +76,10 @@ def _options(*, only_reads: bool) -> dict[str, Any]:
         "version": _texts(*names("--version", "--of-version"), help="Of this version."),
         "created_after": times("--since", "Created from, as '2h ago'."),
         "created_before": times("--until", "Created before."),
+        "ended_after": times("--ended-since", "Ended from."),
+        "ended_before": times("--ended-until", "Ended before."),
+        "state": Annotated[str | None, state],
+        "cause": _texts("--cause", metavar="KEY", help="In this group of `workflow failures`."),
         "error": _texts("--error", metavar="TEXT", help="Failed, with this in its error."),
         "failed_step": _texts("--failed-step", help="Failed at this step."),
         "forked": Annotated[bool | None, forked],
@@ -75,7 +87,7 @@ def _options(*, only_reads: bool) -> dict[str, Any]:
         "parent_id": _texts("--parent", metavar="ID", help="Children of this one."),
         "application": _texts("--application", help="Of this application."),
         "schedule_name": _texts("--schedule", help="Fired by this schedule."),
-        "attributes": Annotated[list[str] | None, json_option("--attributes", help="With these.")],
+        "attributes": Annotated[list[str] | None, attributes],
         "id_prefix": _texts("--id-prefix", metavar="TEXT", help="By id's start."),
     }
 
@@ -177,8 +189,18 @@ def _as_filters(options: dict[str, Any]) -> Filters:
     given = {name: value for name, value in options.items() if value not in (None, [])}
     if "queue_name" in given:
         given["queue_name"] = [each and stored_name(each) for each in given["queue_name"]]
+    if "attributes" in given:
+        given["attributes"] = [
+            each
+            for text in given["attributes"]
+            for each in (read_pairs(text) if is_pairs(text) else [text])
+        ]
     filters = {name: merge(given.pop(name)) for name, merge in _MERGED.items() if name in given}
     return filters | ({"any_of": given} if given else {})
+
+
+def as_arguments(filters: Filters) -> dict[str, Any]:
+    return filters | ({"any_of": to_json(filters["any_of"])} if "any_of" in filters else {})
 
 
 def select(
@@ -186,8 +208,6 @@ def select(
 ) -> list[Row]:
     """The workflows that match, from the one after `last`."""
     rows: list[Row] = []
-    if "any_of" in filters:
-        filters = filters | {"any_of": to_json(filters["any_of"])}
     with progress("Listing") as report:
         while size := PAGE_SIZE if limit is None else min(PAGE_SIZE, limit - len(rows)):
             page = database.call(
@@ -195,7 +215,7 @@ def select(
                 after_created_at=last and last["created_at"],
                 after_id=last and last["workflow_id"],
                 max_rows=size,
-                **filters,
+                **as_arguments(filters),
             )
             rows += page
             if len(page) < size:

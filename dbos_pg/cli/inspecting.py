@@ -1,15 +1,16 @@
 """The `dbos-pg workflow` commands that only read."""
 
 from datetime import datetime, timedelta
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from dbos_pg.api.handle import UNFINISHED
 from dbos_pg.api.rows import readable_cursor
-from dbos_pg.cli.filters import Filters, select, with_filters
+from dbos_pg.cli.filters import Filters, as_arguments, select, with_filters
 from dbos_pg.cli.options import AsJson, DatabaseUrl, WorkflowId, duration_option, text_option
 from dbos_pg.cli.output import say
+from dbos_pg.cli.parsing import parse_time
 from dbos_pg.cli.printing import (
     Row,
     compact,
@@ -26,6 +27,10 @@ from dbos_pg.core import default_queue
 from dbos_pg.errors import DBOSError
 
 EXIT_UNFINISHED = 3
+
+
+def _time_option(help: str) -> Any:
+    return typer.Option(parser=parse_time, metavar="TIME", help=help)
 
 
 @with_filters
@@ -55,6 +60,47 @@ def list_workflows(
         print_table([_summary(row, forks) for row in shown], if_empty="No workflow matches.")
     if len(rows) > len(shown):
         say(f"There are more. Add --all, or --after {shown[-1]['workflow_id']}")
+
+
+@with_filters
+def count(filters: Filters, as_json: AsJson = False, database_url: DatabaseUrl = None) -> None:
+    """Count the workflows that `list` would give with these filters."""
+    [row] = call(database_url, "count_workflows", **as_arguments(filters))
+    if as_json:
+        print_json({"workflows": row["count_workflows"]})
+    else:
+        print_lines([str(row["count_workflows"])])
+
+
+def failures(
+    ended_since: Annotated[datetime | None, _time_option("Failed from, as '2h ago'.")] = None,
+    ended_until: Annotated[datetime | None, _time_option("Failed before.")] = None,
+    name: Annotated[str | None, text_option(help="Of this workflow function.")] = None,
+    queue: Annotated[str | None, text_option(help="On this one, or '(default)'.")] = None,
+    application: Annotated[str | None, text_option(help="Of this application.")] = None,
+    version: Annotated[str | None, text_option(help="Of this version.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10**6, metavar="N", help="At most.")] = 50,
+    as_json: AsJson = False,
+    database_url: DatabaseUrl = None,
+) -> None:
+    """Group failed and parked workflows by cause. Other commands take one as --cause."""
+    rows = call(
+        database_url,
+        "list_failures",
+        ended_after=ended_since,
+        ended_before=ended_until,
+        name=name,
+        queue_name=queue and default_queue.stored_name(queue),
+        application=application,
+        version=version,
+        max_rows=limit + 1,
+    )
+    if as_json:
+        print_json(rows[:limit])
+    else:
+        print_table([_group_summary(row) for row in rows[:limit]], if_empty="No failure matches.")
+    if len(rows) > limit:
+        say("There are more. Raise --limit.")
 
 
 def show(
@@ -130,6 +176,17 @@ def _forks(database: Session, rows: list[Row]) -> dict[str, list[str]]:
 
 def _without_payloads(row: Row) -> Row:
     return {name: value for name, value in row.items() if name not in ("input", "output", "error")}
+
+
+def _group_summary(row: Row) -> Row:
+    return {
+        "cause": row["cause"],
+        "count": row["workflows"],
+        "name": row["name"],
+        "step": row["failed_step"],
+        "last_seen": row["last_seen_at"],
+        "error": row["error"] if row["status"] == "ERROR" else f"parked: {row['error']}",
+    }
 
 
 def _summary(row: Row, forks: dict[str, list[str]]) -> Row:

@@ -9,6 +9,7 @@ from typing import Any
 from typer import BadParameter
 
 from dbos_pg.cli.output import say
+from dbos_pg.core.typed_attributes import is_pairs, read_pairs
 from dbos_pg.core.typed_times import has_ambiguous_unit, read_duration, read_time
 from dbos_pg.db.calls import NULL
 
@@ -60,6 +61,18 @@ def parse_unambiguous_time(text: str) -> datetime:
     if has_ambiguous_unit(text):
         raise BadParameter(f"M in {text!r} could be minutes or months. Write min, or days as 30d")
     return parse_time(text)
+
+
+def parse_attributes(text: str) -> str:
+    """JSON, or the likes of customer=c42. Gives the text as it was typed."""
+    if not is_pairs(text):
+        return parse_json(text)
+    try:
+        text.encode()
+        read_pairs(text)
+    except ValueError as error:
+        raise BadParameter(str(error)) from None
+    return text
 
 
 def parse_json(text: str) -> str:

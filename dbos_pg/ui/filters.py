@@ -63,20 +63,31 @@ def workflow_filter(visit: Visit, store: Store) -> dict[str, object]:
 
 def pinned_query(visit: Visit, now: datetime) -> dict[str, str]:
     """The filter's query parameters, with times that mean the same later and in any zone."""
-    times = time_range(visit, now)
-    if visit.typed("period"):
-        times.setdefault("created_before", just_after(now).astimezone(_zone(visit)))
-    given = {name: visit.text(name) for name in PARAMETERS if name != "period"}
-    pinned = given | {name: written(time) for name, time in times.items()}
+    given = {name: visit.text(name) for name in PARAMETERS if name not in ("period", *TIMES)}
+    pinned = given | {name: written(time) for name, time in pinned_times(visit, now).items()}
     return {name: value for name, value in pinned.items() if value and value.strip()}
 
 
-def time_range(visit: Visit, now: datetime) -> dict[str, datetime]:
+def pinned_times(visit: Visit, now: datetime, period_of: str = "created") -> dict[str, datetime]:
+    """As `time_range`, but a period also has an end."""
+    times = time_range(visit, now, period_of)
+    if visit.typed("period"):
+        # Ends are exclusive, and stored times are whole milliseconds.
+        end = now + timedelta(milliseconds=1)
+        times.setdefault(f"{period_of}_before", end.astimezone(_zone(visit)))
+    return times
+
+
+def time_range(visit: Visit, now: datetime, period_of: str = "created") -> dict[str, datetime]:
     times = {name: _time(visit, name, now) for name in TIMES if visit.typed(name)}
     if period := chosen_period(visit):
-        if "created_after" in times:
-            raise InvalidArgument('give either "Created from" or "Created in the last", not both')
-        times["created_after"] = (now - PERIODS[period]).astimezone(_zone(visit))
+        start = f"{period_of}_after"
+        if visit.text("pin"):
+            # In a form, it replaces the times that an earlier choice was pinned to.
+            times.pop(f"{period_of}_before", None)
+        elif start in times:
+            raise InvalidArgument(f'give either "{TIMES[start]}" or "in the last", not both')
+        times[start] = (now - PERIODS[period]).astimezone(_zone(visit))
     for first, last in (("created_after", "created_before"), ("ended_after", "ended_before")):
         if first in times and last in times and times[first].timestamp() >= times[last].timestamp():
             raise InvalidArgument(
@@ -91,11 +102,6 @@ def chosen_period(visit: Visit) -> str | None:
     if period is not None and period not in PERIODS:
         raise InvalidArgument(f"period must be one of {', '.join(PERIODS)}")
     return period
-
-
-def just_after(time: datetime) -> datetime:
-    """The end of a range that includes this time. Stored times are whole milliseconds."""
-    return time + timedelta(milliseconds=1)
 
 
 def written(time: datetime) -> str:
