@@ -1,5 +1,6 @@
 """The list of workflows."""
 
+import time
 from dataclasses import dataclass
 
 from starlette.responses import Response
@@ -12,8 +13,9 @@ from dbos_pg.ui.wording import STATUSES
 
 PAGE_ROWS = 50
 MAX_COUNT = 10_000
-# A filter that no index serves can fill a page at once, and yet read every row to count.
-COUNT_TIMEOUT_MS = 500
+# A filter that no index serves can fill a page at once, and yet read every row to count. So a
+# count has what is left of this time, or a third of it.
+PAGE_BUDGET_MS = 900
 _COLUMNS = "workflow_id, name, status, queue_name, created_at, duration, reason"
 _FORM = {
     "statuses": STATUSES.values(),
@@ -41,6 +43,7 @@ class Total:
 
 
 def workflows(visit: Visit, store: Store) -> Response:
+    began = time.monotonic()
     # The box in the header opens a workflow when it is given a whole id.
     by_id = "select name from dbos.workflows where workflow_id = %s"
     if visit.text("open") and store.query(by_id, visit.typed("q")):
@@ -61,7 +64,7 @@ def workflows(visit: Visit, store: Store) -> Response:
         "workflows",
         refusal=None,
         page=page,
-        total=_total(visit, store, chosen, page),
+        total=_total(visit, store, chosen, page, began),
         pinned=pinned,
         errors={row.workflow_id: row for row in errors},
         forked=with_forks(store, page.rows),
@@ -95,13 +98,15 @@ def _page(visit: Visit, store: Store, chosen: dict[str, object]) -> Page:
     return Page(rows[:PAGE_ROWS], bool(visit.text("after_id")), len(rows) > PAGE_ROWS)
 
 
-def _total(visit: Visit, store: Store, chosen: dict[str, object], page: Page) -> Total:
+def _total(
+    visit: Visit, store: Store, chosen: dict[str, object], page: Page, began: float
+) -> Total:
     if not (page.has_newer or page.has_older):
         return Total(len(page.rows), is_exact=True)
-    is_asked = bool(visit.text("count"))
+    left = max(PAGE_BUDGET_MS - round(1000 * (time.monotonic() - began)), PAGE_BUDGET_MS // 3)
     try:
         with store.attempt():
-            _limit_time(store, 1000 * TIMEOUT_SECONDS if is_asked else COUNT_TIMEOUT_MS)
+            _limit_time(store, 1000 * TIMEOUT_SECONDS if visit.text("count") else left)
             [(count,)] = store.call("count_workflows", max_count=MAX_COUNT + 1, **chosen)
             _limit_time(store, 1000 * TIMEOUT_SECONDS)
     except DBOSError:

@@ -43,6 +43,12 @@ declare
     v_limit constant integer := dbos._checked_count('max_rows', max_rows);
     v_cursor constant bigint := dbos._to_instant(after_created_at);
     v_ascends constant boolean := coalesce(oldest_first, false);
+    -- Sorting all failures is quick, where a walk back in time for rare ones reads the whole table.
+    v_sorts constant boolean := jsonb_array_length(v_filter -> 'statuses') is distinct from 1 and (
+        v_filter ? 'causes'
+        or v_filter ? 'ended_from'
+        and v_filter -> 'statuses' <@ '["ERROR", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]'
+    );
     v_ids text[];
 begin
     if (after_created_at is null) <> (after_id is null) then
@@ -74,6 +80,7 @@ begin
             else workflow.id < after_id
         end
         order by
+            case when v_sorts then workflow.created_at * case when v_ascends then 1 else -1 end end,
             case when v_ascends then workflow.created_at end,
             case when v_ascends then workflow.id end,
             workflow.created_at desc,

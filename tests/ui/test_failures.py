@@ -7,6 +7,7 @@ import re
 import pytest
 from selenium.webdriver.common.by import By
 
+from dbos_pg import Client
 from dbos_pg.ui import failures
 from tests.cli.conftest import run  # noqa: F401
 from tests.sql.engine import Worker, call, rows, value
@@ -37,7 +38,7 @@ def cached(db):
     return rows(db, "select count(*) from dbos.failure_causes")[0][0]
 
 
-def test_groups_by_step_and_masked_error_and_links_to_those_rows(app, dashboard, db, worker):
+def test_groups_by_step_and_error_and_links_to_those_rows(dashboard, database_url, db, worker):
     for number in range(3):
         fail(worker, db, f"a{number}", f"order {number} timed out\nattempt {'x' * number}")
     for number in range(2):
@@ -53,9 +54,12 @@ def test_groups_by_step_and_masked_error_and_links_to_those_rows(app, dashboard,
     for query in ("", "?period=1h", "?period=1h&pin=1&name=job"):
         pages = group_pages(dashboard, dashboard.get(f"/failures{query}"))
         assert pages == [["a0", "a1", "a2"], ["b0", "b1"], ["p"]]
-    [group] = app.list_failures(max_rows=1, queue="jobs")
+    with Client(database_url) as client:
+        [group] = client.list_failures(max_rows=1, queue="jobs")
+        assert sum(group.trend) == client.count_workflows(cause=group.cause) == 3
+        oldest = client.list_workflows(cause=group.cause, oldest_first=True, max_rows=2)
+    assert [each.workflow_id for each in oldest] == ["a0", "a1"]
     assert (group.example_id, group.example_error) == ("a2", "Down: order 2 timed out")
-    assert sum(group.trend) == app.count_workflows(cause=group.cause) == 3
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from dbos_pg import Client
 from dbos_pg.ui import workflow_list
 from tests.inspect.scenes import stage
 from tests.sql.engine import call, enqueue, insert, value
@@ -54,7 +55,7 @@ def test_a_slow_count_gives_way_to_the_page(dashboard, db, monkeypatch):
         "create function dbos.count_workflows(max_count integer) returns bigint"
         " language sql as 'select pg_sleep(3600); select 0::bigint'"
     )
-    monkeypatch.setattr(workflow_list, "COUNT_TIMEOUT_MS", 20)
+    monkeypatch.setattr(workflow_list, "PAGE_BUDGET_MS", 60)
     page = dashboard.get("/workflows")
     assert (total(page), len(listed_ids(page))) == ("More than 50 workflows", 50)
     assert "Count them" in page.text
@@ -94,14 +95,17 @@ def test_finds_by_end_however_many_ended(db, count):
     assert value(db, "count_workflows", **ends) == last - 9
 
 
-def test_states_are_those_that_queue_stats_counts(app, dashboard, db):
+def test_states_are_those_that_queue_stats_counts(dashboard, database_url, db):
     stage(db)
     enqueue(db, "later", delay="1 hour")
     enqueue(db, "next")
     assert listed_ids(dashboard.get("/workflows?state=running")) == ["flaky"]
     assert listed_ids(dashboard.get("/workflows?state=waiting")) == ["later", "waiting"]
-    assert app.count_workflows(state="suspended") == 1
-    assert app.count_workflows(status="error", ended_after=datetime(2000, 1, 1, tzinfo=UTC)) == 1
+    with Client(database_url) as client:
+        assert client.count_workflows(state="suspended") == 1
+        since = datetime(2000, 1, 1, tzinfo=UTC)
+        [failed] = client.list_workflows(status=["error", "parked"], ended_after=since)
+        assert failed.workflow_id == "refunded"
 
 
 def test_attributes_as_people_type_them(dashboard, db):

@@ -190,10 +190,11 @@ language sql stable as $$
         from dbos.workflow_status as own
     ) as workflow
     where (p_ids is null or workflow.workflow_uuid = any(p_ids))
-        and (
-            not p_filter ? 'statuses'
-            or workflow.status = any(dbos._filter_values(p_filter, 'statuses'))
-        )
+        and (not p_filter ? 'statuses' or case jsonb_array_length(p_filter -> 'statuses')
+            -- Only in this form does the index of failures give them in order.
+            when 1 then workflow.status = p_filter -> 'statuses' ->> 0
+            else workflow.status = any(dbos._filter_values(p_filter, 'statuses'))
+        end)
         and case p_filter ->> 'state'
             when 'running' then workflow.status = 'PENDING' and workflow.owner_xid is not null
             when 'suspended' then workflow.status = 'PENDING' and workflow.owner_xid is null
