@@ -1,5 +1,7 @@
 """Failed and parked workflows, grouped by cause."""
 
+from typing import Any
+
 from starlette.responses import Response
 
 from dbos_pg.core.default_queue import stored_name
@@ -13,7 +15,7 @@ MAX_GROUPS = 100
 MAX_FAILURES = 100_000
 _TEXTS = ("name", "queue", "application", "version")
 _TIMES = ("ended_after", "ended_before", "created_after")
-_FORM = {"periods": filters.PERIODS, "times": filters.TIMES}
+_FORM: dict[str, Any] = {"periods": filters.PERIODS, "times": filters.TIMES}
 
 
 def failures(visit: Visit, store: Store) -> Response:

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from typing import Any
 
 from starlette.responses import Response
 
@@ -17,7 +18,7 @@ MAX_COUNT = 10_000
 # count has what is left of this time, or a third of it.
 PAGE_BUDGET_MS = 900
 _COLUMNS = "workflow_id, name, status, queue_name, created_at, duration, reason"
-_FORM = {
+_FORM: dict[str, Any] = {
     "statuses": STATUSES.values(),
     "states": ("running", "suspended", "waiting"),
     "periods": filters.PERIODS,

@@ -124,7 +124,7 @@ def test_housekeeping_stores_the_causes_that_others_did_not(connect, db):
     holder = connect()
     with holder.transaction():
         holder.execute("select from dbos.workflow_status where workflow_uuid = 'w7' for update")
-        for _ in range(4):
+        for _ in range(6):
             call(db, "keep_house", "shop")
 
     assert cached(db) == 1202

@@ -62,7 +62,7 @@ create or replace function dbos._sweep_causes(p_now bigint)
 returns boolean
 language plpgsql as $$
 declare
-    v_batch constant integer := 500;
+    v_batch constant integer := 250;
     v_rest_ms constant integer := 300000;
     v_sweep dbos.failure_cause_sweep;
     v_seen record;
