@@ -27,6 +27,7 @@ from dbos_pg.api.options import INHERIT
 from dbos_pg.api.queues import RateLimit
 from dbos_pg.api.rows import (
     AuditEntry,
+    FailureGroup,
     ForgottenRecord,
     ForgottenStep,
     RecordedStep,
@@ -109,6 +110,7 @@ __all__ = [
     "ConnectionSource",
     "DBOSError",
     "DatabaseUnavailable",
+    "FailureGroup",
     "ForgottenRecord",
     "ForgottenStep",
     "InsideStep",

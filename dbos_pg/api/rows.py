@@ -58,6 +58,25 @@ class WorkflowStatus:
 
 
 @dataclass(frozen=True)
+class FailureGroup:
+    """A row of dbos.list_failures. The trend counts equal spans between its two times."""
+
+    cause: str
+    name: str | None
+    status: str
+    failed_step: str | None
+    error: str
+    workflows: int
+    first_seen_at: datetime
+    last_seen_at: datetime
+    example_id: str
+    example_error: str
+    trend: list[int]
+    trend_starts_at: datetime
+    trend_ends_at: datetime
+
+
+@dataclass(frozen=True)
 class RecordedStep:
     """A row of dbos.steps."""
 

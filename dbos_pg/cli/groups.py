@@ -10,7 +10,18 @@ from dbos_pg.cli.filters import with_selection
 from dbos_pg.cli.options import DiscreetCommand
 
 # These only read, but for `ask`, which gets no reply unless it commits.
-_NO_DRY_RUN = {"list", "show", "steps", "running_steps", "messages", "explain", "result", "ask"}
+_NO_DRY_RUN = {
+    "list",
+    "count",
+    "failures",
+    "show",
+    "steps",
+    "running_steps",
+    "messages",
+    "explain",
+    "result",
+    "ask",
+}
 
 
 def _group(name: str, help: str, **commands: Callable[..., None]) -> typer.Typer:
@@ -25,6 +36,8 @@ workflow = _group(
     "workflow",
     "Look at, start and steer workflows.",
     list=inspecting.list_workflows,
+    count=inspecting.count,
+    failures=inspecting.failures,
     show=inspecting.show,
     steps=steps.steps,
     running_steps=steps.running_steps,

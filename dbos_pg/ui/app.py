@@ -14,7 +14,16 @@ from starlette.staticfiles import StaticFiles
 
 from dbos_pg import errors
 from dbos_pg.db.connection import Settings, connection_settings
-from dbos_pg.ui import actions, metrics, operating, overview, pages, workflow_page
+from dbos_pg.ui import (
+    actions,
+    failures,
+    metrics,
+    operating,
+    overview,
+    pages,
+    workflow_list,
+    workflow_page,
+)
 from dbos_pg.ui.guard import Guard, Policy, signed_in_name
 from dbos_pg.ui.requests import Visit
 from dbos_pg.ui.store import Forbidden, Store, open_store
@@ -32,7 +41,8 @@ _STATUSES: dict[type[errors.DBOSError], int] = {
 # Ids go in the query, since a path cannot carry "/" or ".." through browsers and proxies.
 _PAGES: dict[str, Handler] = {
     "/": overview.overview,
-    "/workflows": pages.workflows,
+    "/workflows": workflow_list.workflows,
+    "/failures": failures.failures,
     "/workflow": workflow_page.workflow,
     "/step": workflow_page.step,
     "/queues": pages.queues,

@@ -3,16 +3,17 @@
 from starlette.responses import Response
 
 from dbos_pg.ui import plots
-from dbos_pg.ui.pages import PERIODS, _period, _with_forks
+from dbos_pg.ui.filters import PERIODS, chosen_period
 from dbos_pg.ui.requests import Visit
 from dbos_pg.ui.store import Store
+from dbos_pg.ui.workflow_list import with_forks
 
 MAX_PROBLEMS = 20
 BUCKETS = 60
 
 
 def overview(visit: Visit, store: Store) -> Response:
-    period = _period(visit) or "1h"
+    period = chosen_period(visit) or "1h"
     buckets = store.call("list_activity", period=PERIODS[period], buckets=BUCKETS)
     [unfinished] = store.query(
         "select coalesce(sum(enqueued), 0) as enqueued, coalesce(sum(running), 0) as running,"
@@ -42,5 +43,5 @@ def overview(visit: Visit, store: Store) -> Response:
             MAX_PROBLEMS,
         ),
         failed=failed,
-        forked=_with_forks(store, failed),
+        forked=with_forks(store, failed),
     )

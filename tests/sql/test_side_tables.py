@@ -15,6 +15,7 @@ PERMANENT = {
     "dbos_migrations",
     "dbos_pg_migrations",
     "event_dispatch_kv",
+    "failure_cause_sweep",
     "result_readers",
     "serializations",
     "server_epoch",

@@ -136,7 +136,7 @@ def test_bad_input_gets_its_cause(dashboard):
         "/workflow": "id is missing",
         "/workflow?id=%00": "NUL",
         "/workflow?id=w&start=99999999999": "start must be",
-        "/workflows?attributes=tenant": "json",
+        "/workflows?attributes=tenant": "JSON",
         "/workflows?after_time=soon&after_id=w": "timestamp",
     }.items():
         page = dashboard.get(path)

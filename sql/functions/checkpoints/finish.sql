@@ -81,6 +81,9 @@ begin
     if found then
         perform dbos._wake_workers();
     end if;
+    if cardinality(v_failed) > 0 then
+        perform dbos._store_causes(v_failed);
+    end if;
     perform dbos._announce_results(v_finished);
 
     return query

@@ -46,11 +46,16 @@ language sql immutable as $$
     ]),
     ('reader', array[
         'dbos.check_invariants()',
+        'dbos.count_workflows(text, text, text, timestamptz, timestamptz, text, text, jsonb, '
+        'text, text, text, text, text, text, boolean, text, jsonb, text, timestamptz, '
+        'timestamptz, text, integer)',
         'dbos.explain_retry(text)',
         'dbos.explain_steps(text, integer, integer)',
         'dbos.explain_workflow(text)',
         'dbos.list_activity(interval, integer)',
         'dbos.list_audit_log(text, bigint, integer)',
+        'dbos.list_failures(timestamptz, timestamptz, text, text, text, text, timestamptz, '
+        'integer, integer)',
         'dbos.list_forgotten_steps(text, boolean)',
         'dbos.list_histories(text[], text, integer)',
         'dbos.list_latest_errors(integer)',
@@ -58,11 +63,12 @@ language sql immutable as $$
         'dbos.list_schedules(text)',
         'dbos.list_timeline(text, integer, integer, integer)',
         'dbos.list_unregistered_queues(text[])',
+        'dbos.list_workflow_errors(text[])',
         'dbos.list_workflow_messages(text, boolean)',
         'dbos.list_workflow_steps(text, boolean)',
         'dbos.list_workflows(text, text, text, timestamptz, timestamptz, text, text, jsonb, '
         'text, text, text, timestamptz, text, boolean, integer, boolean, text, text, text, '
-        'boolean, text, jsonb)',
+        'boolean, text, jsonb, text, timestamptz, timestamptz, text)',
         'dbos.read_history(text, text, integer)',
         'dbos.state_stamp(text, text)'
     ]),

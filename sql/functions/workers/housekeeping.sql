@@ -30,6 +30,7 @@ begin
         dbos._prune_rate_slots() = 1000,
         dbos._prune_queue_turns() = 1000,
         dbos._prune_audit_log(p_now) = 1000,
+        dbos._sweep_causes(p_now),
         dbos._try_retention()
     ]);
 end;

@@ -104,4 +104,5 @@ create or replace function dbos._park(p_id text, p_reason text)
 returns void
 language sql as $$
     select dbos._halt(array[p_id], 'MAX_RECOVERY_ATTEMPTS_EXCEEDED', p_reason);
+    select dbos._store_causes(array[p_id]);
 $$;
