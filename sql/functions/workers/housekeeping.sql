@@ -31,6 +31,7 @@ begin
         dbos._prune_queue_turns() = 1000,
         dbos._prune_audit_log(p_now) = 1000,
         dbos._count_timings(),
+        dbos._sweep_causes(p_now),
         dbos._try_retention()
     ]);
 end;
