@@ -4,13 +4,32 @@ from collections.abc import Callable
 
 import typer
 
-from dbos_pg.cli import inspecting, managing, messages, producing, queues, schedules, steps
+from dbos_pg.cli import (
+    bulk_actions,
+    inspecting,
+    managing,
+    messages,
+    producing,
+    queues,
+    schedules,
+    steps,
+)
 from dbos_pg.cli.dry_run import with_dry_run
 from dbos_pg.cli.filters import with_selection
 from dbos_pg.cli.options import DiscreetCommand
 
-# These only read, but for `ask`, which gets no reply unless it commits.
-_NO_DRY_RUN = {"list", "show", "steps", "running_steps", "messages", "explain", "result", "ask"}
+# These only read, but for `ask` and `run`, which get nowhere unless they commit.
+_NO_DRY_RUN = {
+    "list",
+    "show",
+    "steps",
+    "running_steps",
+    "messages",
+    "explain",
+    "result",
+    "ask",
+    "run",
+}
 
 
 def _group(name: str, help: str, **commands: Callable[..., None]) -> typer.Typer:
@@ -42,6 +61,14 @@ workflow = _group(
     rewind=with_selection(managing.rewind),
     fork=with_selection(managing.fork, refuses_families=True),
     delete=with_selection(managing.delete),
+)
+bulk = _group(
+    "bulk",
+    "Follow and stop the bulk actions that --spread starts.",
+    list=bulk_actions.list_actions,
+    show=bulk_actions.show,
+    run=bulk_actions.run,
+    stop=bulk_actions.stop,
 )
 queue = _group(
     "queue",

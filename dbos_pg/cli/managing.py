@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from dbos_pg.cli import bulk_actions
+from dbos_pg.cli.bulk_actions import Spread
 from dbos_pg.cli.options import (
     AsJson,
     DatabaseUrl,
@@ -30,7 +32,15 @@ Ids = Annotated[
 ]
 Children = Annotated[bool, typer.Option("--children", help="Their descendants too.")]
 Force = Annotated[
-    bool, typer.Option("--force", help="Even if other tasks' or at_most_once steps run again.")
+    bool,
+    typer.Option(
+        "--force",
+        help="Even if other tasks' or at_most_once steps run again. With --spread, despite any "
+        "caution.",
+    ),
+]
+ForceSpread = Annotated[
+    bool, typer.Option("--force", help="With --spread, take those too that a caution would skip.")
 ]
 OnlyStopped = Annotated[
     bool, typer.Option("--only-stopped", help="Leave alone any that is not cancelled or parked.")
@@ -44,11 +54,16 @@ def cancel(
     grace: Annotated[
         timedelta | None, duration_option(help="Give their bodies this long to clean up.")
     ] = None,
+    spread: Spread = None,
     as_json: AsJson = False,
     database_url: DatabaseUrl = None,
 ) -> None:
     """Cancel workflows."""
-    if grace:
+    if spread is not None:
+        bulk_actions.start(
+            "cancel", ids, spread, False, as_json, database_url, children=children, grace=grace
+        )
+    elif grace:
         how = {"grace": grace, "children": children}
         _apply("request_cancels", "requested", ids, as_json, database_url, **how)
     else:
@@ -56,9 +71,17 @@ def cancel(
 
 
 def delete(
-    ids: Ids, children: Children = False, as_json: AsJson = False, database_url: DatabaseUrl = None
+    ids: Ids,
+    children: Children = False,
+    spread: Spread = None,
+    force: ForceSpread = False,
+    as_json: AsJson = False,
+    database_url: DatabaseUrl = None,
 ) -> None:
     """Delete workflows in any status, with their steps and messages."""
+    if spread is not None:
+        bulk_actions.start("delete", ids, spread, force, as_json, database_url, children=children)
+        return
     _apply("delete_workflows", "deleted", ids, as_json, database_url, children=children)
 
 
@@ -68,10 +91,16 @@ def resume(
     partition_key: PartitionKey = None,
     only_stopped: OnlyStopped = False,
     children: Children = False,
+    spread: Spread = None,
+    force: ForceSpread = False,
     as_json: AsJson = False,
     database_url: DatabaseUrl = None,
 ) -> None:
     """Put cancelled or parked workflows back on their queues."""
+    if spread is not None:
+        others = {"queue": queue, "partition_key": partition_key, "children": children}
+        bulk_actions.start("resume", ids, spread, force, as_json, database_url, **others)
+        return
     to = {"queue_name": queue, "partition_key": partition_key}
     which = {"only_stopped": only_stopped or None, "children": children or None}
     _apply("resume_workflows", "resumed", ids, as_json, database_url, **to, **which)
@@ -83,12 +112,16 @@ def retry(
     partition_key: PartitionKey = None,
     version: Version = None,
     force: Force = False,
+    spread: Spread = None,
     as_json: AsJson = False,
     database_url: DatabaseUrl = None,
 ) -> None:
     """Run failed workflows again, from the step that failed."""
     to = {"queue_name": queue, "partition_key": partition_key, "version": version}
-    if is_dry_run.get():
+    if spread is not None:
+        others = {"queue": queue, "partition_key": partition_key, "version": version}
+        bulk_actions.start("retry", ids, spread, force, as_json, database_url, **others)
+    elif is_dry_run.get():
         _explain_retry(ids, as_json, database_url, force=force or None, **to)
     else:
         _apply("retry_workflows", "retried", ids, as_json, database_url, force=force or None, **to)
