@@ -125,27 +125,27 @@ class BulkActions(EngineAccess):
         return self._forward("stopBulkAction", call, str)
 
     def _list_bulk_actions(
-        self, action_id: int | None = None, *, before_id: int | None = None, limit: int = 100
+        self, action_id: int | None = None, *, before_id: int | None = None, max_rows: int = 100
     ) -> Operation[list[BulkAction]]:
         """Bulk actions with their progress, newest first, or only the one with `action_id`."""
         call = Call(
             "list_bulk_actions",
             action_id=_optional_count("action_id", action_id, 1),
             before_id=_optional_count("before_id", before_id, 1),
-            max_rows=require_count("limit", limit, 1),
+            max_rows=require_count("max_rows", max_rows, 1),
         )
         read = partial(read_rows, call=call, kind=BulkAction)
         return self._operate("listBulkActions", read, list[BulkAction])
 
     def _list_skipped_workflows(
-        self, action_id: int, *, after_position: int = 0, limit: int = 100
+        self, action_id: int, *, after_position: int = 0, max_rows: int = 100
     ) -> Operation[list[SkippedWorkflow]]:
         """The workflows that a bulk action skipped, and why."""
         call = Call(
             "list_skipped_workflows",
             action_id=require_count("action_id", action_id, 1),
             after_position=require_count("after_position", after_position, 0),
-            max_rows=require_count("limit", limit, 1),
+            max_rows=require_count("max_rows", max_rows, 1),
         )
         read = partial(read_rows, call=call, kind=SkippedWorkflow)
         return self._operate("listSkippedWorkflows", read, list[SkippedWorkflow])

@@ -6,7 +6,6 @@ import psycopg
 import pytest
 
 from tests.sql.engine import (
-    Worker,
     call,
     enqueue,
     insert,
@@ -268,3 +267,31 @@ def test_a_workflow_that_outlasts_the_statement_timeout_is_reported(db, worker):
     )
     catch_up(db)
     assert progress(db, action_id).outcomes == {"error": 1, "deleted": 1}
+
+
+def test_a_simple_worker_does_it_in_the_starters_name_and_gains_no_right(db, connect, worker):
+    add(db, "a", was_forked_from=True)
+    operator, simple = (f"{kind}_{db.info.dbname}" for kind in ("operator", "simple"))
+    db.execute(f"create role {operator}; create role {simple}")
+    call(db, "grant_access", operator, "operator")
+    call(db, "grant_access", simple, "worker", "mail")
+    starter, helper = connect(), connect()
+    starter.execute(f"set role {operator}; set dbos.actor = 'ada'; set application_name = 'desk'")
+    helper.execute(f"set role {simple}; set dbos.actor = 'bob'")
+    heard = []
+    helper.add_notice_handler(lambda notice: heard.append(notice.message_primary))
+
+    action_id = start(starter, "retry", ["a"], force=True)
+    call(helper, "keep_alive", value(helper, "open_worker", "mail", '[{"name": "send"}]'))
+    [entry] = call(db, "list_audit_log", "a")
+    assert (entry.role_name, entry.actor, entry.client) == (operator, "ada", "desk")
+    assert entry.detail == {"force": True, "bulk_action": action_id}
+    assert heard == []
+    for statement in (
+        "select dbos.start_bulk_action('delete', '{a}')",
+        "select dbos.stop_bulk_action(1)",
+        "select dbos._advance_bulk_actions(0)",
+        "select from dbos.bulk_action_items",
+    ):
+        with pytest.raises(psycopg.errors.InsufficientPrivilege):
+            helper.execute(statement)
