@@ -11,11 +11,13 @@ from dbos_pg.ui.filters import pinned_query, workflow_filter
 from dbos_pg.ui.requests import Visit
 from dbos_pg.ui.store import Row, Store
 
-# Each of these keeps a page to about a second.
-MAX_WORKFLOWS = 25_000
-MAX_CHECKED = 200
+# Noting this many takes a few seconds, of the 15 that a query has.
+MAX_WORKFLOWS = 100_000
+# The confirmation counts them all, but reads the status and the steps of only so many.
+MAX_PREVIEWED = 2000
+MAX_CHECKED = 100
 PAGE_ROWS = 50
-# The confirmation does this many batches itself, which finishes a small action.
+# A POST does batches until either is reached, which finishes a small action.
 FIRST_BATCHES = 20
 FIRST_WORKFLOWS = 100
 # A batch that is this late has nobody to do it.
@@ -36,11 +38,12 @@ _STATUSES = {
     "resume": "cancelled, parked",
     "delete": None,
 }
-_TOUCHED = ("ready", "unchecked")
 
 
 @dataclass(frozen=True)
 class Selection:
+    total: int
+    # All of them, or as many as were asked for.
     ids: list[str]
     description: str
     # The fields that select the same again.
@@ -57,7 +60,7 @@ def start(visit: Visit, store: Store) -> Response:
     action = _action(visit)
     try:
         with store.attempt():
-            selection = _selection(visit, store, action)
+            selection = _selection(visit, store, action, MAX_WORKFLOWS)
             [(action_id,)] = store.call(
                 "start_bulk_action",
                 action=action,
@@ -119,11 +122,12 @@ def recent(visit: Visit, store: Store) -> Response:
 
 def _confirmation(visit: Visit, store: Store, refusal: InvalidArgument | None = None) -> Response:
     as_of, action = store.now(), _action(visit)
-    selection = _selection(visit, store, action)
+    selection = _selection(visit, store, action, MAX_PREVIEWED)
     rows = store.call(
         "preview_bulk_action", action=action, workflow_ids=selection.ids, max_checked=MAX_CHECKED
     )
     counts = {row.outcome: row.workflows for row in rows}
+    unchecked = counts.get("unchecked", 0) + selection.total - len(selection.ids)
     cautioned = sum(row.workflows for row in rows if row.needs_force)
     return visit.page(
         "bulk",
@@ -131,22 +135,22 @@ def _confirmation(visit: Visit, store: Store, refusal: InvalidArgument | None = 
         refusal=refusal,
         action=action,
         selection=selection,
-        at_most=cautioned + sum(counts.get(outcome, 0) for outcome in _TOUCHED),
+        at_most=counts.get("ready", 0) + unchecked + cautioned,
         ready=counts.get("ready", 0),
-        unchecked=counts.get("unchecked", 0),
+        unchecked=unchecked,
         cautioned=cautioned,
-        skipped=[row for row in rows if row.outcome not in _TOUCHED],
+        skipped=[row for row in rows if row.reason],
         spreads=SPREADS,
         as_of=as_of.isoformat(),
         key=uuid.uuid4(),
     )
 
 
-def _selection(visit: Visit, store: Store, action: str) -> Selection:
+def _selection(visit: Visit, store: Store, action: str, most: int) -> Selection:
     if ids := list(dict.fromkeys(visit.texts("id"))):
-        return Selection(ids, "Selected by id", [("id", each) for each in ids])
+        return Selection(len(ids), ids, "Selected by id", [("id", each) for each in ids])
     if action_id := visit.position("left_by"):
-        return _left_by(store, action_id)
+        return _left_by(store, action_id, most)
 
     arguments = workflow_filter(visit, store)
     # A form with no box ticked looks the same, and must not select everything.
@@ -155,12 +159,15 @@ def _selection(visit: Visit, store: Store, action: str) -> Selection:
     query = pinned_query(visit, store.now())
     if "status" not in arguments and (statuses := _STATUSES[action]):
         arguments["status"] = query["status"] = statuses
-    rows = store.call("list_workflows", "workflow_id", max_rows=MAX_WORKFLOWS + 1, **arguments)
+    rows = store.call("list_workflows", "workflow_id", max_rows=most, **arguments)
+    ids, total = [row.workflow_id for row in rows], len(rows)
+    if total == most:
+        [(total,)] = store.call("count_workflows", max_count=MAX_WORKFLOWS + 1, **arguments)
     description = "; ".join(f"{name.replace('_', ' ')}: {text}" for name, text in query.items())
-    return Selection(_bounded(rows), description[:1000], list(query.items()), query)
+    return Selection(_bounded(total), ids, description[:1000], list(query.items()), query)
 
 
-def _left_by(store: Store, action_id: int) -> Selection:
+def _left_by(store: Store, action_id: int, most: int) -> Selection:
     """Those that an action did not come to, or skipped for a caution or an error."""
     rows = store.query(
         "select workflow_id from dbos.bulk_action_items where action_id = %s"
@@ -169,17 +176,18 @@ def _left_by(store: Store, action_id: int) -> Selection:
         MAX_WORKFLOWS + 1,
     )
     description = f"Left by bulk action {action_id}"
-    return Selection(_bounded(rows), description, [("left_by", str(action_id))])
+    ids = [row.workflow_id for row in rows[:most]]
+    return Selection(_bounded(len(rows)), ids, description, [("left_by", str(action_id))])
 
 
-def _bounded(rows: list[Row]) -> list[str]:
-    if len(rows) > MAX_WORKFLOWS:
+def _bounded(total: int) -> int:
+    if total > MAX_WORKFLOWS:
         raise InvalidArgument(
             f"over {MAX_WORKFLOWS:,} workflows match, which is the most that this page takes. "
             "Narrow the filter, as by time, or use dbos.start_bulk_action or --spread on the "
             "command line, which take a million"
         )
-    return [row.workflow_id for row in rows]
+    return total
 
 
 def _advance(store: Store, action_id: int) -> None:

@@ -186,6 +186,19 @@ def test_a_retry_skips_what_one_retry_warns_of_unless_forced(db, worker):
     assert carry_out(db, "retry", list(cautions), force=True) == dict.fromkeys(cautions, "retried")
 
 
+def test_a_parent_that_failed_of_a_cancelled_child_is_not_retried(db, worker):
+    add(db, "parent")
+    add(db, "child", status="CANCELLED", parent_workflow_id="parent")
+    error = '{"name": "AwaitedWorkflowCancelled"}'
+    record(db, "parent", 0, "DBOS.getResult", child="child", error=error)
+    assert carry_out(db, "retry", ["parent"]) == {"parent": "would_fail_again"}
+
+
+def test_one_that_has_cleaned_up_is_not_resumed(db, worker):
+    add(db, "a", status="CANCELLED", cancel_state="heard")
+    assert carry_out(db, "resume", ["a"]) == {"a": "cleaned_up"}
+
+
 def test_a_child_is_retried_once_with_its_parent(db, worker):
     ids = add_family(db, "ERROR")
     assert carry_out(db, "retry", ids) == dict.fromkeys(ids, "retried")

@@ -75,6 +75,16 @@ def test_more_than_were_counted_are_counted_again(db, dashboard, fail):
     assert call(db, "list_bulk_actions") == []
 
 
+def test_a_large_selection_is_counted_whole_and_checked_in_part(db, dashboard, fail, monkeypatch):
+    monkeypatch.setattr(bulk, "MAX_PREVIEWED", 3)
+    monkeypatch.setattr(bulk, "MAX_CHECKED", 2)
+    fail(*"abcde")
+    page = dashboard.get("/bulk?action=retry&name=job")
+    assert "Retry up to 5 workflows?" in page.text
+    assert "The other 3 will be checked" in page.text
+    assert "5 done" in confirm(dashboard, page).text
+
+
 def test_a_caution_skips_until_the_operator_insists(db, dashboard, fail):
     fail("a", was_forked_from=True)
     page = dashboard.get("/bulk?action=retry&id=a")

@@ -105,13 +105,23 @@ language sql immutable as $$
     );
 $$;
 
+create or replace function dbos._has_children(p_id text)
+returns boolean
+language plpgsql stable as $$
+begin
+    return exists (
+        select from dbos.workflow_status as child where child.parent_workflow_id = p_id
+    );
+end;
+$$;
+
 -- The descendants that have to go with a workflow: those that its retry takes along, or the
 -- cancelled ones that it would await after a resume.
 create or replace function dbos._bulk_dependants(p_action text, p_id text)
 returns text[]
 language plpgsql stable as $$
 begin
-    if p_action = 'retry' then
+    if p_action = 'retry' and dbos._has_children(p_id) then
         return array(select workflow_uuid from dbos._retried_with(p_id) offset 1);
     elsif p_action <> 'resume' then
         return '{}';
@@ -124,6 +134,7 @@ begin
             from family
             cross join lateral dbos._started_by(family.id) as started
             where started.seen_at is null and (started.child).status = 'CANCELLED'
+                and (started.child).parent_workflow_id = family.id
         )
         select family.id from family where family.id <> p_id
     );
@@ -136,6 +147,14 @@ language plpgsql stable as $$
 declare
     v_id constant text := p_row.workflow_uuid;
 begin
+    -- Most forget only the step that failed, and one look costs a quarter of those below.
+    if not dbos._has_children(v_id) and not exists (
+        select from dbos._repeated_by_retry(v_id) as step
+        where step.needs_force or step.reason not in ('failed', 'timer') or step.name = 'DBOS.recv'
+    ) then
+        return;
+    end if;
+
     return query values
     ('would_repeat', 'A retry would run again ' || dbos._say_list(array(
         select dbos._say_step(v_id, step.workflow_id, step.step_id, step.name, step.task)
@@ -154,9 +173,9 @@ begin
     ),
     (
         'would_fail_again',
-        'It awaited children that were cancelled (' || dbos._say_ids(
-            nullif(dbos._fatal_cancellations(p_row), '{}')
-        ) || '), and a retry does not resume them.'
+        'It awaited children that were cancelled ('
+        || dbos._say_ids(dbos._fatal_cancellations(p_row))
+        || '), and a retry does not resume them.'
     );
 end;
 $$;
@@ -191,15 +210,21 @@ begin
         select caution.*
         from dbos.workflow_status as workflow
         cross join lateral (
+            select case workflow.workflow_uuid
+                when p_row.workflow_uuid then 'It'
+                else 'Its descendant ' || quote_literal(workflow.workflow_uuid)
+            end
+        ) as named (subject)
+        cross join lateral (
             values
             ('forked', case when workflow.was_forked_from then format(
-                '%L has been forked, as %s, so its work may be done twice.',
-                workflow.workflow_uuid, dbos._say_forks(workflow)
+                '%s has been forked, as %s, so its work may be done twice.',
+                named.subject, dbos._say_forks(workflow)
             ) end),
             ('cleaned_up', case when p_action = 'resume' and workflow.status = 'CANCELLED'
                 and workflow.cancel_state = 'heard' then format(
-                '%L has heard of its cancel, so a resume only finishes its clean-up.',
-                workflow.workflow_uuid
+                '%s has heard of its cancel, so a resume only finishes its clean-up.',
+                named.subject
             ) end)
         ) as caution
         where workflow.workflow_uuid = any(v_ids);
