@@ -21,9 +21,7 @@ select
     run.role_name,
     run.actor
 from dbos.bulk_runs as run
-cross join lateral (
-    select coalesce((run.outcomes -> dbos._done_word(run.action))::integer, 0) as done
-) as tally;
+cross join coalesce((run.outcomes -> dbos._done_word(run.action))::integer, 0) as tally (done);
 comment on view dbos.bulk_actions is
 'Each bulk action that is running or ended in the last 30 days, with its progress.';
 
@@ -102,4 +100,4 @@ begin
 end;
 $$;
 comment on function dbos.list_skipped_workflows is
-'A page of the workflows that a bulk action skipped, and why. For the next, pass the last position.';
+'A page of what a bulk action skipped, and why. For the next, pass the last position.';
