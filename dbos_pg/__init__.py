@@ -1,6 +1,7 @@
 """Durable workflows, with Postgres as the engine."""
 
 from dbos_pg.api.app import DBOS
+from dbos_pg.api.bulk_actions import BulkAction, BulkForecast, SkippedWorkflow
 from dbos_pg.api.client import Client
 from dbos_pg.api.composing import (
     join_workflows,
@@ -103,6 +104,8 @@ __all__ = [
     "AttemptInfo",
     "AuditEntry",
     "AwaitedWorkflowCancelled",
+    "BulkAction",
+    "BulkForecast",
     "CancelRequested",
     "CancellationToken",
     "Client",
@@ -131,6 +134,7 @@ __all__ = [
     "SchemaError",
     "SerializationError",
     "Serializer",
+    "SkippedWorkflow",
     "StartInfo",
     "StepBuiltElsewhere",
     "StepFunction",

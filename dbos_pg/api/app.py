@@ -13,6 +13,7 @@ from typing import Any, Self, Unpack
 import psycopg
 from psycopg import sql
 
+from dbos_pg.api.bulk_actions import BulkActions
 from dbos_pg.api.external import External
 from dbos_pg.api.launches import launched, unlaunched_homes, worker_of
 from dbos_pg.api.listing import Listing
@@ -65,7 +66,7 @@ from dbos_pg.worker.worker import Worker
 logger = logging.getLogger("dbos_pg")
 
 
-class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
+class DBOS(Producing, Messaging, Managing, BulkActions, Listing, Queueing, Scheduling):
     """An application. It connects to nothing until it is launched.
 
     `max_threads` and `max_tasks` bound the sync and the async workflows that run at once. A frozen

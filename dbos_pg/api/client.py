@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterable
 from typing import Self
 
+from dbos_pg.api.bulk_actions import BulkActions
 from dbos_pg.api.listing import Listing
 from dbos_pg.api.managing import Managing
 from dbos_pg.api.messaging import Messaging
@@ -21,7 +22,7 @@ from dbos_pg.payloads import ContextVars, Formats, Serializers
 from dbos_pg.run.middleware import Hooks, Middleware
 
 
-class Client(Producing, Messaging, Managing, Listing, Queueing, Scheduling):
+class Client(Producing, Messaging, Managing, BulkActions, Listing, Queueing, Scheduling):
     """Enqueues, awaits and manages workflows. It starts no worker, and connects at first use.
 
     `strict` refuses what would otherwise only be warned of, such as a value that loses data.

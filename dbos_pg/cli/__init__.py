@@ -11,7 +11,7 @@ import typer
 from dbos_pg.cli.audit import audit_log
 from dbos_pg.cli.check import check
 from dbos_pg.cli.dev import dev
-from dbos_pg.cli.groups import queue, schedule, workflow
+from dbos_pg.cli.groups import bulk, queue, schedule, workflow
 from dbos_pg.cli.loading import load_app
 from dbos_pg.cli.options import DiscreetCommand, refuse_misplaced_url
 from dbos_pg.cli.output import reporting_errors
@@ -37,6 +37,7 @@ cli.command(cls=DiscreetCommand)(status)
 cli.command(cls=DiscreetCommand)(check)
 cli.command(cls=DiscreetCommand)(audit_log)
 cli.add_typer(workflow)
+cli.add_typer(bulk)
 cli.add_typer(queue)
 cli.add_typer(schedule)
 cli.command(context_settings={"allow_extra_args": True})(ui)

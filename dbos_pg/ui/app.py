@@ -14,7 +14,7 @@ from starlette.staticfiles import StaticFiles
 
 from dbos_pg import errors
 from dbos_pg.db.connection import Settings, connection_settings
-from dbos_pg.ui import actions, metrics, operating, overview, pages, workflow_page
+from dbos_pg.ui import actions, bulk, metrics, operating, overview, pages, workflow_page
 from dbos_pg.ui.guard import Guard, Policy, signed_in_name
 from dbos_pg.ui.requests import Visit
 from dbos_pg.ui.store import Forbidden, Store, open_store
@@ -40,6 +40,9 @@ _PAGES: dict[str, Handler] = {
     "/workers": pages.workers,
     "/schedules": pages.schedules,
     "/audit": pages.audit,
+    "/bulk": bulk.confirmation,
+    "/bulk-action": bulk.progress,
+    "/bulk-actions": bulk.recent,
     "/metrics": metrics.metrics,
 }
 _ACTIONS: dict[str, Handler] = {
@@ -47,6 +50,9 @@ _ACTIONS: dict[str, Handler] = {
     "/resume": actions.resume,
     "/retry": actions.retry,
     "/fork": actions.fork,
+    "/bulk": bulk.start,
+    "/advance-bulk-action": bulk.advance,
+    "/stop-bulk-action": bulk.stop,
     "/hint": actions.follow_hint,
     "/queue": operating.update_queue,
     "/pause-queue": operating.pause_queue,

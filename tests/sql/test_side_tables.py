@@ -73,6 +73,7 @@ def fill(db, worker, other):
         other.execute("select from dbos.workflow_status for no key update")
         worker.claim()
     send(db, waiter)
+    call(db, "start_bulk_action", "retry", ["finished"])
 
 
 @pytest.mark.parametrize("deletes", [OURS, OFFICIAL], ids=["ours", "official"])
@@ -87,7 +88,7 @@ def test_every_table_empties(db, worker, other, deletes):
     # Deleting a queue refunds none of its rate.
     set_clock_offset(db, timedelta(hours=2))
     call(db, "keep_house", "shop")
-    assert filled(db) - PERMANENT == {"audit_entries"}
+    assert filled(db) - PERMANENT == {"audit_entries", "bulk_items", "bulk_runs"}
     set_clock_offset(db, timedelta(days=401))
     call(db, "keep_house", "shop")
     assert filled(db) - PERMANENT == set()

@@ -51,11 +51,13 @@ language sql immutable as $$
         'dbos.explain_workflow(text)',
         'dbos.list_activity(interval, integer)',
         'dbos.list_audit_log(text, bigint, integer)',
+        'dbos.list_bulk_actions(bigint, bigint, integer)',
         'dbos.list_forgotten_steps(text, boolean)',
         'dbos.list_histories(text[], text, integer)',
         'dbos.list_latest_errors(integer)',
         'dbos.list_payload_previews(text, integer)',
         'dbos.list_schedules(text)',
+        'dbos.list_skipped_workflows(bigint, integer, integer)',
         'dbos.list_timeline(text, integer, integer, integer)',
         'dbos.list_unregistered_queues(text[])',
         'dbos.list_workflow_messages(text, boolean)',
@@ -63,10 +65,12 @@ language sql immutable as $$
         'dbos.list_workflows(text, text, text, timestamptz, timestamptz, text, text, jsonb, '
         'text, text, text, timestamptz, text, boolean, integer, boolean, text, text, text, '
         'boolean, text, jsonb)',
+        'dbos.preview_bulk_action(text, text[], integer)',
         'dbos.read_history(text, text, integer)',
         'dbos.state_stamp(text, text)'
     ]),
     ('operator', array[
+        'dbos.advance_bulk_action(bigint)',
         'dbos.backfill_schedule(text, timestamptz, timestamptz)',
         'dbos.cancel_workflow(text, boolean)',
         'dbos.cancel_workflows(text[], boolean)',
@@ -98,10 +102,14 @@ language sql immutable as $$
         'dbos.retry_workflows_now(text[])',
         'dbos.rewind_workflow(text, integer, text, text, text)',
         'dbos.rewind_workflows(text[], integer, text, text, text)',
+        'dbos.run_bulk_action(bigint, interval, text, jsonb)',
         'dbos.set_latest_version(text)',
         'dbos.set_retention(interval, text)',
         'dbos.set_workflow_delay(text, interval, timestamptz)',
         'dbos.set_workflow_version(text, text)',
+        'dbos.start_bulk_action(text, text[], interval, boolean, text, text, timestamptz, '
+        'integer)',
+        'dbos.stop_bulk_action(bigint)',
         'dbos.trigger_schedule(text)',
         'dbos.update_queue(text, integer, integer, integer, interval, integer, integer, '
         'integer, interval, interval, boolean)',

@@ -30,7 +30,9 @@ begin
         dbos._prune_rate_slots() = 1000,
         dbos._prune_queue_turns() = 1000,
         dbos._prune_audit_log(p_now) = 1000,
-        dbos._try_retention()
+        dbos._prune_bulk_actions(p_now),
+        dbos._try_retention(),
+        dbos._advance_bulk_actions(p_now)
     ]);
 end;
 $$;
