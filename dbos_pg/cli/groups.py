@@ -5,6 +5,7 @@ from collections.abc import Callable
 import typer
 
 from dbos_pg.cli import (
+    bulk_actions,
     inspecting,
     managing,
     messages,
@@ -23,6 +24,9 @@ _NO_DRY_RUN = {
     "list",
     "count",
     "failures",
+# These only read, but for `ask` and `run`, which get nowhere unless they commit.
+_NO_DRY_RUN = {
+    "list",
     "show",
     "steps",
     "running_steps",
@@ -30,6 +34,7 @@ _NO_DRY_RUN = {
     "explain",
     "result",
     "ask",
+    "run",
 }
 
 
@@ -65,6 +70,14 @@ workflow = _group(
     fork=with_selection(managing.fork, refuses_families=True),
     delete=with_selection(managing.delete),
     move=versions.move,
+)
+bulk = _group(
+    "bulk",
+    "Follow and stop the bulk actions that --spread starts.",
+    list=bulk_actions.list_actions,
+    show=bulk_actions.show,
+    run=bulk_actions.run,
+    stop=bulk_actions.stop,
 )
 queue = _group(
     "queue",

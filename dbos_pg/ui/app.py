@@ -25,6 +25,7 @@ from dbos_pg.ui import (
     workflow_list,
     workflow_page,
 )
+from dbos_pg.ui import actions, bulk, metrics, operating, overview, pages, workflow_page
 from dbos_pg.ui.guard import Guard, Policy, signed_in_name
 from dbos_pg.ui.requests import Visit
 from dbos_pg.ui.store import Forbidden, Store, open_store
@@ -52,6 +53,9 @@ _PAGES: dict[str, Handler] = {
     "/schedules": pages.schedules,
     "/audit": pages.audit,
     "/timings": timings.timings,
+    "/bulk": bulk.confirmation,
+    "/bulk-action": bulk.progress,
+    "/bulk-actions": bulk.recent,
     "/metrics": metrics.metrics,
 }
 _ACTIONS: dict[str, Handler] = {
@@ -59,6 +63,9 @@ _ACTIONS: dict[str, Handler] = {
     "/resume": actions.resume,
     "/retry": actions.retry,
     "/fork": actions.fork,
+    "/bulk": bulk.start,
+    "/advance-bulk-action": bulk.advance,
+    "/stop-bulk-action": bulk.stop,
     "/hint": actions.follow_hint,
     "/queue": operating.update_queue,
     "/pause-queue": operating.pause_queue,

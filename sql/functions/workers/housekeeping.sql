@@ -33,6 +33,9 @@ begin
         dbos._count_timings(),
         dbos._sweep_causes(p_now),
         dbos._try_retention()
+        dbos._prune_bulk_actions(p_now),
+        dbos._try_retention(),
+        dbos._advance_bulk_actions(p_now)
     ]);
 end;
 $$;
