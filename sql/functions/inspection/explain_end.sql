@@ -7,11 +7,22 @@ returns text
 language plpgsql stable as $$
 begin
     return dbos._say_list(array(
-        select dbos._say_step(p_id, step.workflow_id, step.step_id, step.name, step.task)
-        from dbos._explain_retry(p_id) as step
-        where step.reason not in ('failed', 'timer') and (
-            select dbos._has_effect(stored) from dbos.operation_outputs as stored
-            where stored.workflow_uuid = step.workflow_id and stored.function_id = step.step_id
+        -- Only ten are spelled out, and the rest are counted.
+        select case when row_number() over () <= 10 then dbos._say_step(
+            p_id, retried.workflow_uuid, step.function_id, step.function_name, step.task
+        ) end
+        from dbos._retried_with(p_id) as retried
+        cross join lateral dbos._failure_of(retried.workflow_uuid) as failure
+        cross join lateral (
+            select later.function_id, later.function_name, later.task
+            from dbos.operation_outputs as later
+            where later.workflow_uuid = retried.workflow_uuid
+                and later.function_id >= failure.aftermath and dbos._has_effect(later)
+            order by later.function_id
+        ) as step
+        where retried.status = 'ERROR' and exists (
+            select from dbos.workflow_status as workflow
+            where workflow.workflow_uuid = p_id and workflow.status = 'ERROR'
         )
     ));
 end;
@@ -61,9 +72,20 @@ create or replace function dbos._fatal_message(p_id text, out workflow_id text, 
 language plpgsql stable as $$
 begin
     select sent.destination_uuid, sent.message_uuid into workflow_id, message_id
-    from dbos._explain_retry(p_id) as step
+    from (
+        -- Working out a retry is dear, and few workflows have rejected a message.
+        select retried.workflow_uuid from dbos._retried_with(p_id) as retried
+        where retried.status = 'ERROR' and exists (
+            select from dbos.operation_outputs as stored
+            where stored.workflow_uuid = retried.workflow_uuid
+                and stored.function_name = 'DBOS.recv' and stored.error is not null
+            offset 0
+        )
+        offset 0
+    ) as receiver (id)
+    cross join lateral dbos._repeated_by_retry(receiver.id) as step
     inner join dbos.notifications as sent
-        on step.workflow_id = sent.destination_uuid and step.step_id = sent.consumed_by_function_id
+        on receiver.id = sent.destination_uuid and step.step_id = sent.consumed_by_function_id
     where step.reason = 'failed' and step.name = 'DBOS.recv'
     limit 1;
 end;

@@ -182,12 +182,23 @@ declare
     v_from constant integer := dbos._checked_step(start_step);
     v_limit constant integer := dbos._checked_count('max_rows', max_rows);
     v_row dbos.workflow_status;
+    v_to integer := 2147483647;
 begin
     select workflow.* into v_row
     from dbos.workflow_status as workflow
     where workflow.workflow_uuid = workflow_id;
     if not found then
         perform dbos._not_found(workflow_id);
+    end if;
+
+    -- Each of these steps is a row, so none past the page's worth of them needs putting into words.
+    if v_limit is not null then
+        v_to := coalesce((
+            select failed.function_id from dbos.step_failures as failed
+            where failed.workflow_uuid = workflow_id and failed.function_id >= v_from
+            order by failed.function_id
+            offset v_limit limit 1
+        ), v_to);
     end if;
 
     return query
@@ -202,7 +213,7 @@ begin
         select recorded.* from dbos._recorded_states(v_row, v_from, v_limit, v_now) as recorded
         union all
         select open.* from dbos._unrecorded_states(v_row, v_now) as open
-        where open.step_id >= v_from and not exists (
+        where open.step_id between v_from and v_to and not exists (
             select from dbos.operation_outputs as stored
             where stored.workflow_uuid = workflow_id and stored.function_id = open.step_id
         )

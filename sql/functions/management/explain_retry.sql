@@ -130,6 +130,11 @@ begin
         offset 0
     ) as why (reason)
     where step.workflow_uuid = p_id and why.reason is not null
+        -- No other record has a reason, and most of a long history is passed over here.
+        and (
+            step.function_id >= v_failure.aftermath or dbos._has_failed(step)
+            or step.function_name = 'DBOS.sleep'
+        )
     order by step.function_id;
 end;
 $$;
@@ -205,9 +210,18 @@ declare
     v_row dbos.workflow_status;
 begin
     while cardinality(v_ids) > 0 loop
+        return query select * from dbos._retriable(v_ids);
+
         v_next := '{}';
-        for v_row in select * from dbos._retriable(v_ids) loop
-            return next v_row;
+        -- Most have no children, and this spares reading their histories.
+        for v_row in
+            select parent.* from dbos._retriable(v_ids) as parent
+            where exists (
+                select from dbos.workflow_status as child
+                where child.parent_workflow_id = parent.workflow_uuid
+                offset 0
+            )
+        loop
             v_next := v_next || dbos._children_at_failure(v_row);
         end loop;
         -- An id that was deleted and used again can make a workflow its own ancestor.
@@ -245,7 +259,8 @@ create or replace function dbos.explain_retry(workflow_id text)
 returns table (
     workflow_id text, step_id integer, name text, task text, reason text, needs_force boolean
 )
-language sql stable set jit = off set enable_seqscan = off as $$
+language sql stable
+set jit = off set enable_seqscan = off set plan_cache_mode = force_generic_plan as $$
     select * from dbos._explain_retry(workflow_id);
 $$;
 comment on function dbos.explain_retry is
