@@ -1,7 +1,9 @@
 """Stored payloads, laid out for reading. Nothing here loads a class or a pickle."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from dbos_pg.ui.store import Row
 
 # Indenting multiplies the size of deeply nested JSON.
 _MAX_GROWTH = 8
@@ -16,20 +18,23 @@ class Preview:
     traceback: str | None = None
 
 
-def preview(stored: str | None, size: int, *, is_error: bool = False) -> Preview | None:
+def preview(stored: str | None, size: int) -> Preview | None:
     if stored is None:
         return None
     if len(stored.encode()) < size:
         return Preview(stored, size, is_cut=True)
     try:
-        value = json.loads(stored)
-        headline = traceback = None
-        if is_error and isinstance(value, dict):
-            headline = ": ".join(str(value[key]) for key in ("name", "message") if value.get(key))
-            traceback = str(value.pop("traceback", None) or "")
-        text = json.dumps(value, indent=2, ensure_ascii=False)
+        text = json.dumps(json.loads(stored), indent=2, ensure_ascii=False)
     except (ValueError, RecursionError):
-        return Preview(stored, size, is_cut=False)
-    return Preview(
-        stored if len(text) > _MAX_GROWTH * size else text, size, False, headline, traceback
-    )
+        text = stored
+    return Preview(stored if len(text) > _MAX_GROWTH * size else text, size, is_cut=False)
+
+
+def error_preview(stored: str | None, size: int, parts: Row) -> Preview | None:
+    """`parts` has the headline and the traceback, which SQL takes from the whole error."""
+    shown = preview(stored, size)
+    return shown and replace(shown, headline=parts.headline, traceback=parts.traceback)
+
+
+def outcome_preview(row: Row) -> Preview | None:
+    return error_preview(row.error, row.error_bytes, row) or preview(row.output, row.output_bytes)

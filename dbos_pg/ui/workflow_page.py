@@ -1,84 +1,89 @@
 """One workflow, and one of its steps."""
 
 import uuid
-from dataclasses import dataclass
-from datetime import datetime, timedelta
 
 from starlette.responses import Response
 
-from dbos_pg.errors import WorkflowNotFound
-from dbos_pg.ui import plots
-from dbos_pg.ui.previews import Preview, preview
+from dbos_pg.errors import InvalidArgument, WorkflowNotFound
+from dbos_pg.ui.previews import Preview, error_preview, outcome_preview, preview
 from dbos_pg.ui.requests import Visit
-from dbos_pg.ui.store import NEVER, Row, Store
-from dbos_pg.ui.wording import status
+from dbos_pg.ui.store import Row, Store
+from dbos_pg.ui.timeline import lay_out
 
 PAGE_STEPS = 100
 MAX_FORKS = 10
+MAX_CHILDREN = 20
+MAX_RUNNING = 10
+MAX_ALIKE = 5
 STEP_CHARS = 4_000
 PAYLOAD_CHARS = 100_000
-_FORGOTTEN = """
-    select round, cause, forgotten_at, reason, step_id, name, kind, child_id, detail,
-        left(output::text, %s) as output, octet_length(output::text) as output_bytes,
-        left(error::text, %s) as error, octet_length(error::text) as error_bytes
-    from dbos.forgotten_steps where workflow_id = %s order by round desc, entry limit %s
+_WORKFLOW = """
+    select workflow_id, name, status, queue_name, created_at, started_at, completed_at,
+        duration, attempts, application, version, executor_id, priority, partition_key,
+        deduplication_id, deadline, parent_id, forked_from, schedule_name
+    from dbos.workflows where workflow_id = %s
 """
-
-
-@dataclass(frozen=True)
-class Line:
-    """A call on the timeline. One that starts a child lasts as long as the child."""
-
-    call: Row
-    # None while the call waits or backs off.
-    step: Row | None
-    state: str
-    duration: timedelta | None
-    span: plots.Span | None
-    payload: Preview | None
+_RUNNING = """
+    select step_id, name, attempt, age, left(progress::text, 200) as progress, progress_at,
+        count(*) over () as total
+    from dbos.running_steps where workflow_id = %s order by step_id limit %s
+"""
+# A workflow that gathers its children has a reason to wait for each.
+_EXPLANATION = """
+    select reason, detail, hint, number, alike from (
+        select why.*, row_number() over (partition by reason order by ordinality) as number,
+            count(*) over (partition by reason) as alike
+        from dbos.explain_workflow(%s) with ordinality as why
+    ) as numbered where number <= %s order by ordinality
+"""
 
 
 def workflow(visit: Visit, store: Store) -> Response:
     workflow_id, start = visit.required("id"), visit.position("start")
-    found = store.query(
-        "select workflow_id, name, status, queue_name, created_at, started_at, completed_at,"
-        " duration, attempts, application, version, executor_id, priority, partition_key,"
-        " deduplication_id, deadline, parent_id, forked_from, schedule_name"
-        " from dbos.workflows where workflow_id = %s",
-        workflow_id,
-    )
+    found = store.query(_WORKFLOW, workflow_id)
     if not found:
         raise WorkflowNotFound(f"there is no workflow {workflow_id!r}")
     now = store.now()
-    page = {"workflow_id": workflow_id, "start_step": start}
-    calls = store.call("explain_steps", **page, max_rows=PAGE_STEPS + 1)
-    # The time limit of a wait is a second record.
-    steps = store.call("list_timeline", **page, max_rows=2 * PAGE_STEPS, max_chars=STEP_CHARS)
-    forgotten = store.query(_FORGOTTEN, STEP_CHARS, STEP_CHARS, workflow_id, PAGE_STEPS + 1)
-    stored = store.call("list_payload_previews", workflow_id=workflow_id, max_chars=PAYLOAD_CHARS)
-    lines, extent = _timeline(calls[:PAGE_STEPS], steps, now)
+    chosen, refusal = _chosen_step(visit)
+    if chosen is not None:
+        start = chosen - chosen % PAGE_STEPS
+    calls = store.call(
+        "explain_timeline",
+        workflow_id=workflow_id,
+        start_step=start,
+        max_rows=PAGE_STEPS + 1,
+        max_chars=STEP_CHARS,
+    )
+    later = calls[PAGE_STEPS].step_id if calls[PAGE_STEPS:] else None
+    [summary] = store.call("summarize_timeline", workflow_id=workflow_id, start_step=later or 0)
+    if chosen is not None and all(call.step_id != chosen for call in calls):
+        refusal = f"The timeline has no step {chosen}."
+    forgotten = store.call(
+        "list_forgotten_previews",
+        workflow_id=workflow_id,
+        max_rows=PAGE_STEPS + 1,
+        max_chars=STEP_CHARS,
+    )
     return visit.page(
         "workflow",
-        now=now,
         workflow=found[0],
-        explanation=store.call("explain_workflow", workflow_id=workflow_id),
-        payloads={
-            row.part: preview(row.preview, row.bytes, is_error=row.part == "error")
-            for row in stored
-        },
-        lines=lines,
-        extent=extent,
-        next_start=calls[PAGE_STEPS].step_id if calls[PAGE_STEPS:] else None,
-        last_step_id=max(
-            [row.last_step_id for row in steps[:1]] + [row.step_id for row in calls], default=0
-        ),
-        forgotten=[(row, _payload(row)) for row in forgotten[:PAGE_STEPS]],
+        explanation=store.query(_EXPLANATION, workflow_id, MAX_ALIKE),
+        max_alike=MAX_ALIKE,
+        running=store.query(_RUNNING, workflow_id, MAX_RUNNING),
+        payloads=_payloads(store, workflow_id),
+        timeline=lay_out(calls[:PAGE_STEPS], now),
+        summary=summary,
+        start=start,
+        later=later,
+        page_steps=PAGE_STEPS,
+        chosen=chosen,
+        refusal=refusal,
+        family=store.call("list_family", workflow_id=workflow_id, max_children=MAX_CHILDREN),
+        forgotten=[(row, outcome_preview(row)) for row in forgotten[:PAGE_STEPS]],
         has_more_forgotten=len(forgotten) > PAGE_STEPS,
         forks=store.call(
             "list_workflows", "workflow_id, status", forked_from=workflow_id, max_rows=MAX_FORKS
         ),
-        start=start,
-        page_steps=PAGE_STEPS,
         # Chosen here, so that a double click makes one fork.
         fork_id=uuid.uuid4(),
     )
@@ -86,67 +91,46 @@ def workflow(visit: Visit, store: Store) -> Response:
 
 def step(visit: Visit, store: Store) -> Response:
     workflow_id, step_id = visit.required("id"), visit.position("step")
-    steps = store.call(
-        "list_timeline",
-        workflow_id=workflow_id,
-        start_step=step_id,
-        max_rows=1,
-        max_chars=PAYLOAD_CHARS,
-    )
-    if not steps or steps[0].step_id != step_id:
+
+    def find(function: str) -> Row:
+        rows = store.call(
+            function,
+            workflow_id=workflow_id,
+            start_step=step_id,
+            max_rows=1,
+            max_chars=PAYLOAD_CHARS,
+        )
+        return rows[0] if rows and rows[0].step_id == step_id else None
+
+    now = store.now()
+    call = find("explain_timeline")
+    # The time limit of a wait has a record, but is not a call.
+    if call is None and find("list_timeline") is None:
         raise WorkflowNotFound(f"workflow {workflow_id!r} has no step {step_id}")
-    calls = store.call("explain_steps", workflow_id=workflow_id, start_step=step_id, max_rows=1)
-    [found] = steps
     return visit.page(
         "step",
         workflow_id=workflow_id,
-        step=found,
-        detail=calls[0].detail
-        if calls and calls[0].step_id == step_id
-        else f"the time limit of step {step_id - 1}",
-        output=preview(found.output, found.output_bytes),
-        error=preview(found.error, found.error_bytes, is_error=True),
+        step_id=step_id,
+        line=call and lay_out([call], now).lines[0],
     )
 
 
-def _timeline(calls: list[Row], steps: list[Row], now: datetime) -> tuple[list[Line], timedelta]:
-    records = {step.step_id: step for step in steps}
-    pairs = [(call, records.get(call.step_id)) for call in calls]
-    times = [_times(call, step, now) for call, step in pairs]
-    first = min((start for start, _ in filter(None, times)), default=now)
-    last = max((end for _, end in filter(None, times)), default=now)
-    lines = [
-        Line(
-            call,
-            step,
-            _state(call, step),
-            time[1] - time[0] if time else None,
-            plots.span(*time, first, last) if time else None,
-            _payload(step) if step and call.detail is None else None,
-        )
-        for (call, step), time in zip(pairs, times, strict=True)
-    ]
-    return lines, last - first
+def _chosen_step(visit: Visit) -> tuple[int | None, str | None]:
+    """The step to open, or what is wrong with the number that was typed."""
+    try:
+        return (visit.position("step") if visit.typed("step") else None), None
+    except InvalidArgument as error:
+        return None, str(error)
 
 
-def _payload(row: Row) -> Preview | None:
-    error = preview(row.error, row.error_bytes, is_error=True)
-    return error or preview(row.output, row.output_bytes)
-
-
-def _times(call: Row, step: Row | None, now: datetime) -> tuple[datetime, datetime] | None:
-    end = call.completed_at
-    if step and step.child_status is not None and step.kind == "child":
-        end = step.child_completed_at or now
-    elif call.state in ("waiting", "sleeping") and call.started_at:
-        end = now
-    start = call.started_at or end
-    return None if end is None or NEVER in (start, end) else (start, max(start, end))
-
-
-def _state(call: Row, step: Row | None) -> str:
-    if step is None or call.state != "succeeded":
-        return "error" if call.state == "failed" else str(call.state)
-    if step.child_status is not None and step.kind == "child":
-        return status(step.child_status)
-    return "builtin" if step.kind == "builtin" else "success"
+def _payloads(store: Store, workflow_id: str) -> dict[str, Preview | None]:
+    shown = {}
+    for row in store.call(
+        "list_payload_previews", workflow_id=workflow_id, max_chars=PAYLOAD_CHARS
+    ):
+        if row.part == "error":
+            [parts] = store.call("explain_error", workflow_id=workflow_id, max_chars=PAYLOAD_CHARS)
+            shown[row.part] = error_preview(row.preview, row.bytes, parts)
+        else:
+            shown[row.part] = preview(row.preview, row.bytes)
+    return shown
