@@ -9,6 +9,7 @@ from dbos_pg.api.composing import (
     select_workflow_async,
 )
 from dbos_pg.api.external import external
+from dbos_pg.api.family import Relative
 from dbos_pg.api.handle import WorkflowHandle
 from dbos_pg.api.in_workflow import (
     ask,
@@ -123,6 +124,7 @@ __all__ = [
     "QueueDeduplicated",
     "RateLimit",
     "RecordedStep",
+    "Relative",
     "Request",
     "RetryAfter",
     "RunInfo",

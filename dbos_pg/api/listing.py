@@ -5,7 +5,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any, TypeGuard
 
-from dbos_pg.api.engine_access import EngineAccess
+from dbos_pg.api.family import Families
 from dbos_pg.api.rows import (
     AuditEntry,
     ForgottenRecord,
@@ -34,7 +34,7 @@ from dbos_pg.errors import InvalidArgument
 Choices = str | Iterable[str] | None
 
 
-class Listing(EngineAccess):
+class Listing(Families):
     def _list_workflows(
         self,
         *,

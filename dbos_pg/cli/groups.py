@@ -6,11 +6,22 @@ import typer
 
 from dbos_pg.cli import inspecting, managing, messages, producing, queues, schedules, steps
 from dbos_pg.cli.dry_run import with_dry_run
+from dbos_pg.cli.family import family
 from dbos_pg.cli.filters import with_selection
 from dbos_pg.cli.options import DiscreetCommand
 
 # These only read, but for `ask`, which gets no reply unless it commits.
-_NO_DRY_RUN = {"list", "show", "steps", "running_steps", "messages", "explain", "result", "ask"}
+_NO_DRY_RUN = {
+    "list",
+    "show",
+    "steps",
+    "running_steps",
+    "messages",
+    "explain",
+    "result",
+    "ask",
+    "family",
+}
 
 
 def _group(name: str, help: str, **commands: Callable[..., None]) -> typer.Typer:
@@ -28,6 +39,7 @@ workflow = _group(
     show=inspecting.show,
     steps=steps.steps,
     running_steps=steps.running_steps,
+    family=family,
     messages=messages.list_messages,
     explain=inspecting.explain,
     result=inspecting.result,

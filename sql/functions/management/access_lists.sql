@@ -46,11 +46,15 @@ language sql immutable as $$
     ]),
     ('reader', array[
         'dbos.check_invariants()',
+        'dbos.explain_error(text, integer)',
         'dbos.explain_retry(text)',
         'dbos.explain_steps(text, integer, integer)',
+        'dbos.explain_timeline(text, integer, integer, integer)',
         'dbos.explain_workflow(text)',
         'dbos.list_activity(interval, integer)',
         'dbos.list_audit_log(text, bigint, integer)',
+        'dbos.list_family(text, integer)',
+        'dbos.list_forgotten_previews(text, integer, integer)',
         'dbos.list_forgotten_steps(text, boolean)',
         'dbos.list_histories(text[], text, integer)',
         'dbos.list_latest_errors(integer)',
@@ -64,7 +68,8 @@ language sql immutable as $$
         'text, text, text, timestamptz, text, boolean, integer, boolean, text, text, text, '
         'boolean, text, jsonb)',
         'dbos.read_history(text, text, integer)',
-        'dbos.state_stamp(text, text)'
+        'dbos.state_stamp(text, text)',
+        'dbos.summarize_timeline(text, integer)'
     ]),
     ('operator', array[
         'dbos.backfill_schedule(text, timestamptz, timestamptz)',
