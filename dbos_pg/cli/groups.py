@@ -16,6 +16,7 @@ from dbos_pg.cli import (
     versions,
 )
 from dbos_pg.cli.dry_run import with_dry_run
+from dbos_pg.cli.family import family
 from dbos_pg.cli.filters import with_selection
 from dbos_pg.cli.options import DiscreetCommand
 
@@ -35,6 +36,7 @@ _NO_DRY_RUN = {
     "result",
     "ask",
     "run",
+    "family",
 }
 
 
@@ -55,6 +57,7 @@ workflow = _group(
     show=inspecting.show,
     steps=steps.steps,
     running_steps=steps.running_steps,
+    family=family,
     messages=messages.list_messages,
     explain=inspecting.explain,
     result=inspecting.result,

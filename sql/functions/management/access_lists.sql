@@ -49,14 +49,18 @@ language sql immutable as $$
         'dbos.count_workflows(text, text, text, timestamptz, timestamptz, text, text, jsonb, '
         'text, text, text, text, text, text, boolean, text, jsonb, text, timestamptz, '
         'timestamptz, text, integer)',
+        'dbos.explain_error(text, integer)',
         'dbos.explain_retry(text)',
         'dbos.explain_steps(text, integer, integer)',
+        'dbos.explain_timeline(text, integer, integer, integer)',
         'dbos.explain_workflow(text)',
         'dbos.list_activity(interval, integer)',
         'dbos.list_audit_log(text, bigint, integer)',
         'dbos.list_failures(timestamptz, timestamptz, text, text, text, text, timestamptz, '
         'integer, integer)',
         'dbos.list_bulk_actions(bigint, bigint, integer)',
+        'dbos.list_family(text, integer)',
+        'dbos.list_forgotten_previews(text, integer, integer)',
         'dbos.list_forgotten_steps(text, boolean)',
         'dbos.list_histories(text[], text, integer)',
         'dbos.list_latest_errors(integer)',
@@ -75,7 +79,8 @@ language sql immutable as $$
         'boolean, text, jsonb)',
         'dbos.preview_bulk_action(text, text[], integer)',
         'dbos.read_history(text, text, integer)',
-        'dbos.state_stamp(text, text)'
+        'dbos.state_stamp(text, text)',
+        'dbos.summarize_timeline(text, integer)'
     ]),
     ('operator', array[
         'dbos.advance_bulk_action(bigint)',
