@@ -1,7 +1,8 @@
 """`dbos-pg ui`."""
 
 import socket
-from typing import Annotated
+from importlib import import_module
+from typing import Annotated, Any
 
 import typer
 
@@ -11,6 +12,9 @@ from dbos_pg.db.connection import connect
 from dbos_pg.db.installer import require_installed
 from dbos_pg.errors import DBOSError, InvalidArgument
 
+DEFAULT_PORT = 8432
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
+
 
 def ui(
     context: typer.Context,
@@ -18,7 +22,7 @@ def ui(
     host: Annotated[
         str, typer.Option(help="The address to listen on. Any but loopback needs a token.")
     ] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8432,
+    port: Port = DEFAULT_PORT,
     token: Annotated[
         str | None,
         typer.Option(envvar="DBOS_UI_TOKEN", help="The password that every request must carry."),
@@ -30,15 +34,9 @@ def ui(
 ) -> None:
     """Serve the dashboard, and metrics for Prometheus."""
     refuse_extra_arguments(context)
-    try:
-        import uvicorn
-
-        from dbos_pg.ui import create_app
-        from dbos_pg.ui.guard import is_loopback
-    except ModuleNotFoundError as error:
-        raise DBOSError(
-            f"the dashboard needs {error.name}. In a clone of dbos_pg, run: pip install '.[ui]'"
-        ) from None
+    require_extra()
+    from dbos_pg.ui import create_app
+    from dbos_pg.ui.guard import is_loopback
 
     host = host.strip().strip("[]")
     if not is_loopback(host) and token is None:
@@ -50,13 +48,30 @@ def ui(
     with connect(database_url) as connection:
         require_installed(connection)
 
-    with _listen(host, port) as listener:
+    with listen(host, port) as listener:
         shown = f"[{host}]" if ":" in host else host
         say(f"The dashboard is at http://{shown}:{listener.getsockname()[1]}/")
-        uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none")).run([listener])
+        serve(app, listener)
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def require_extra() -> None:
+    try:
+        import_module("uvicorn")
+        import_module("dbos_pg.ui")
+    except ModuleNotFoundError as error:
+        raise DBOSError(
+            f"the dashboard needs {error.name}. In a clone of dbos_pg, run: pip install '.[ui]'"
+        ) from None
+
+
+def serve(app: Any, listener: socket.socket) -> None:
+    """Until SIGINT or SIGTERM, which is then raised again."""
+    import uvicorn
+
+    uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none")).run([listener])
+
+
+def listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family)
