@@ -17,9 +17,11 @@ from dbos_pg.testing.clock import set_offset
 HISTORY_MINUTES = 62
 # In minutes from the start of the history.
 INCIDENT = range(43, 53)
-FIRST_CAMPAIGN = 54
-CAMPAIGN_EVERY = 30
-CAMPAIGN_EMAILS = 300
+RUSH = 54
+# Long enough ago for its backlog to need attention.
+FIRST_CAMPAIGN = 45
+CAMPAIGN_EVERY = 40
+CAMPAIGN_EMAILS = 400
 IMPORT_EVERY = 10
 IMPORT_ROWS = IMPORT_EVERY * 60 * services.IMPORT_ROWS_A_SECOND
 PRICES = {"kettle": "39.90", "desk lamp": "24.50", "notebook": "4.20", "rucksack": "89.00"}
@@ -111,8 +113,8 @@ class Traffic:
 
 
 def _orders_in(minute: int) -> int:
-    """Few in the history, each of which delays the start, and more once the newsletter is out."""
-    usual = 3.5 + math.sin(minute / 7) + min(max(minute - FIRST_CAMPAIGN, 0), 16) / 2
+    """Few in the history, where each delays the start, and more towards the present."""
+    usual = 3.5 + math.sin(minute / 7) + min(max(minute - RUSH, 0), 16) / 2
     return max(round(random.gauss(usual, 0.8)), 1)
 
 

@@ -17,7 +17,7 @@ from dbos_pg.ui import typed_values
 Schema = dict[str, Any]
 
 MAX_FIELDS = 100
-ABSENT, NULL, EMPTY = "absent", "null", "empty"
+ABSENT, NULL, EMPTY, REFUSED = "absent", "null", "empty", "refused"
 
 
 class Kind(NamedTuple):
@@ -75,7 +75,7 @@ class Field:
             typed = typed.strip()
         if not typed:
             meaning = if_empty or next(iter(self.if_empty), None)
-            if meaning not in self.if_empty:
+            if meaning == REFUSED or meaning not in self.if_empty:
                 raise ValueError("This is required.")
             if meaning != EMPTY:
                 return None if meaning == ABSENT else "null"
@@ -180,7 +180,8 @@ def _field(name: str, declared: Schema, is_required: bool, root: Schema) -> Fiel
     if len(others) < len(options):
         if_empty[NULL] = "null"
     if kind is TEXT:
-        if_empty[EMPTY] = "empty text"
+        # A required box that is empty was more likely overlooked than meant.
+        if_empty = {**(if_empty or {REFUSED: "refuse the form"}), EMPTY: "empty text"}
     if kind is CHOICE and NULL in if_empty:
         choices["null"] = if_empty.pop(NULL)
 

@@ -83,10 +83,10 @@ def _message(visit: Visit) -> str:
 
 
 def _topic(typed: str | None, workflow_id: str, store: Store) -> str | None:
-    """Space around a topic comes from pasting, unless the workflow waits on just that."""
-    if typed is None or typed == typed.strip() or typed in _topics(workflow_id, store):
-        return typed
-    return typed.strip() or None
+    """Space around a topic comes from pasting, and an empty box is no topic, unless the workflow
+    waits on just what the box holds."""
+    awaited, usual = _topics(workflow_id, store), (typed or "").strip() or None
+    return next((topic for topic in (typed, typed or "") if topic in awaited), usual)
 
 
 def _topics(workflow_id: str, store: Store) -> list[str | None]:

@@ -30,6 +30,7 @@ def test_the_demo_is_alive_on_a_database_of_its_own(spawn, connect, db, database
     assert value("select now() - min(created_at) from dbos.workflows") > timedelta(hours=1)
     assert value("select count(distinct error ->> 'name') from dbos.workflows") >= 2
     assert value("select enqueued from dbos.queue_stats where name = 'emails'") > 100
+    assert value("select count(*) from dbos.problems") > 0
     assert value("select count(schedule_name) from dbos.workflows") > 0
     wait_until(lambda: value("select count(progress) from dbos.running_steps"))
     orders = "select count(*) from dbos.workflows where name = 'place_order'"

@@ -183,6 +183,18 @@ def test_a_sole_record_has_a_box_for_each_field_in_order(dashboard, received):
     assert "send a decimal as a string" in rounded.text
 
 
+def test_required_text_is_empty_only_by_choice(app, dashboard):
+    @app.workflow(name="echo")
+    def echo(text: str):
+        return text
+
+    app.launch()
+
+    assert "is required" in start(dashboard, "echo").text
+    start(dashboard, "echo", workflow_id="w", empty__text="empty")
+    assert app.retrieve_workflow("w").result() == ""
+
+
 def test_other_signatures_take_json(dashboard, received):
     start(dashboard, "add", arg__arguments="[1, 2, 3]")
 
