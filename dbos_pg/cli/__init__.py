@@ -10,6 +10,7 @@ import typer
 
 from dbos_pg.cli.audit import audit_log
 from dbos_pg.cli.check import check
+from dbos_pg.cli.demo import demo
 from dbos_pg.cli.dev import dev
 from dbos_pg.cli.groups import queue, schedule, workflow
 from dbos_pg.cli.loading import load_app
@@ -40,6 +41,7 @@ cli.add_typer(workflow)
 cli.add_typer(queue)
 cli.add_typer(schedule)
 cli.command(context_settings={"allow_extra_args": True})(ui)
+cli.command(cls=DiscreetCommand)(demo)
 
 
 def _print_version(is_asked: bool) -> None:

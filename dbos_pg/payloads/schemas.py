@@ -6,6 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from pydantic import TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core.core_schema import DecimalSchema
 
 from dbos_pg.payloads.hints import Hint
 
@@ -26,6 +28,18 @@ def _schema(subject: Callable[[], Any]) -> str | None:
     """None where the hints have no schema: a workflow with such hints may still run."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            return json.dumps(TypeAdapter(subject()).json_schema(), allow_nan=False)
+            schema = TypeAdapter(subject()).json_schema(schema_generator=_MarkingDecimals)
+            return json.dumps(schema, allow_nan=False)
     except Exception:
         return None
+
+
+class _MarkingDecimals(GenerateJsonSchema):
+    """Unmarked, a Decimal looks like `float | str`, though only its text is exact."""
+
+    def decimal_schema(self, schema: DecimalSchema) -> JsonSchemaValue:
+        described = super().decimal_schema(schema)
+        for option in described.get("anyOf", [described]):
+            if option.get("type") == "string":
+                option["format"] = "decimal"
+        return described

@@ -14,7 +14,16 @@ from starlette.staticfiles import StaticFiles
 
 from dbos_pg import errors
 from dbos_pg.db.connection import Settings, connection_settings
-from dbos_pg.ui import actions, metrics, operating, overview, pages, workflow_page
+from dbos_pg.ui import (
+    actions,
+    metrics,
+    operating,
+    overview,
+    pages,
+    starting,
+    talking,
+    workflow_page,
+)
 from dbos_pg.ui.guard import Guard, Policy, signed_in_name
 from dbos_pg.ui.requests import Visit
 from dbos_pg.ui.store import Forbidden, Store, open_store
@@ -35,6 +44,8 @@ _PAGES: dict[str, Handler] = {
     "/workflows": pages.workflows,
     "/workflow": workflow_page.workflow,
     "/step": workflow_page.step,
+    "/start": starting.start,
+    "/talk": talking.talk,
     "/queues": pages.queues,
     "/queue": operating.queue,
     "/workers": pages.workers,
@@ -47,6 +58,9 @@ _ACTIONS: dict[str, Handler] = {
     "/resume": actions.resume,
     "/retry": actions.retry,
     "/fork": actions.fork,
+    "/start": starting.enqueue,
+    "/send": talking.send,
+    "/discard": talking.discard,
     "/hint": actions.follow_hint,
     "/queue": operating.update_queue,
     "/pause-queue": operating.pause_queue,
