@@ -18,6 +18,8 @@ from dbos_pg.ui import actions, metrics, operating, overview, pages, timings, wo
 from dbos_pg.ui import (
     actions,
     failures,
+from dbos_pg.ui import (
+    actions,
     metrics,
     operating,
     overview,
@@ -26,6 +28,10 @@ from dbos_pg.ui import (
     workflow_page,
 )
 from dbos_pg.ui import actions, bulk, metrics, operating, overview, pages, workflow_page
+    starting,
+    talking,
+    workflow_page,
+)
 from dbos_pg.ui.guard import Guard, Policy, signed_in_name
 from dbos_pg.ui.requests import Visit
 from dbos_pg.ui.store import Forbidden, Store, open_store
@@ -47,6 +53,8 @@ _PAGES: dict[str, Handler] = {
     "/failures": failures.failures,
     "/workflow": workflow_page.workflow,
     "/step": workflow_page.step,
+    "/start": starting.start,
+    "/talk": talking.talk,
     "/queues": pages.queues,
     "/queue": operating.queue,
     "/workers": pages.workers,
@@ -66,6 +74,9 @@ _ACTIONS: dict[str, Handler] = {
     "/bulk": bulk.start,
     "/advance-bulk-action": bulk.advance,
     "/stop-bulk-action": bulk.stop,
+    "/start": starting.enqueue,
+    "/send": talking.send,
+    "/discard": talking.discard,
     "/hint": actions.follow_hint,
     "/queue": operating.update_queue,
     "/pause-queue": operating.pause_queue,
