@@ -51,7 +51,8 @@ FAILURES = """
     )
     update dbos.workflow_output as ended
     set output = null, error = json_build_object('name', 'Refused', 'message', format(
-        '%s for order %s', (array['card declined', 'no stock', 'timed out'])[1 + arrival % 3], arrival
+        '%s for order %s', (array['card declined', 'no stock', 'timed out'])[1 + arrival % 3],
+        arrival
     ))
     from failed where ended.workflow_uuid = failed.workflow_uuid
 """
@@ -79,7 +80,7 @@ def fill(url: str, scale: float) -> None:
         db.execute(LARGE_RUNS)
         db.execute("analyze")
         # What live workers would have done as the failures came.
-        while db.execute("select dbos._store_missing_causes()").fetchone()[0]:
+        while db.execute("select dbos._sweep_causes(dbos._now_ms())").fetchone()[0]:
             pass
         db.execute("vacuum analyze")
 

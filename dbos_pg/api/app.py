@@ -67,8 +67,7 @@ from dbos_pg.worker.worker import Worker
 logger = logging.getLogger("dbos_pg")
 
 
-class DBOS(Producing, Messaging, Managing, Listing, Queueing, Scheduling, Timings):
-class DBOS(Producing, Messaging, Managing, BulkActions, Listing, Queueing, Scheduling):
+class DBOS(Producing, Messaging, Managing, BulkActions, Listing, Queueing, Scheduling, Timings):
     """An application. It connects to nothing until it is launched.
 
     `max_threads` and `max_tasks` bound the sync and the async workflows that run at once. A frozen

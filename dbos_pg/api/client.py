@@ -23,8 +23,7 @@ from dbos_pg.payloads import ContextVars, Formats, Serializers
 from dbos_pg.run.middleware import Hooks, Middleware
 
 
-class Client(Producing, Messaging, Managing, Listing, Queueing, Scheduling, Timings):
-class Client(Producing, Messaging, Managing, BulkActions, Listing, Queueing, Scheduling):
+class Client(Producing, Messaging, Managing, BulkActions, Listing, Queueing, Scheduling, Timings):
     """Enqueues, awaits and manages workflows. It starts no worker, and connects at first use.
 
     `strict` refuses what would otherwise only be warned of, such as a value that loses data.

@@ -20,23 +20,10 @@ from dbos_pg.cli.family import family
 from dbos_pg.cli.filters import with_selection
 from dbos_pg.cli.options import DiscreetCommand
 
-# These only read, but for `ask`, which gets no reply unless it commits.
-_NO_DRY_RUN = {
-    "list",
-    "count",
-    "failures",
 # These only read, but for `ask` and `run`, which get nowhere unless they commit.
 _NO_DRY_RUN = {
-    "list",
-    "show",
-    "steps",
-    "running_steps",
-    "messages",
-    "explain",
-    "result",
-    "ask",
-    "run",
-    "family",
+    *("list", "count", "failures", "show", "family", "steps", "running_steps", "messages"),
+    *("explain", "result", "ask", "run"),
 }
 
 

@@ -11,8 +11,8 @@ from dbos_pg.cli.printing import Row, print_json, print_note, print_table
 from dbos_pg.cli.queues import print_queues, read_queues
 from dbos_pg.cli.session import session
 
-# A sound program may have these.
-_ADVICE = ("unread_messages", "long_history")
+# A sound program may have these, and no monitor should fail for them.
+_ADVICE = ("unread_messages", "long_history", "long_wait")
 
 
 def status(
@@ -38,7 +38,6 @@ def status(
         print_json(report)
     else:
         _print(report)
-    # A sound program may leave a message for later, and no monitor should fail for that.
     faults = [row for row in report["problems"] if row["problem"] not in _ADVICE]
     if faults or report.get("violations"):
         raise typer.Exit(1)

@@ -31,6 +31,10 @@ def ui(
         list[str] | None,
         typer.Option(metavar="NAME", help="A host name that browsers may use. Repeat for more."),
     ] = None,
+    user_header: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The header in which a proxy gives the signed-in name."),
+    ] = None,
 ) -> None:
     """Serve the dashboard, and metrics for Prometheus."""
     refuse_extra_arguments(context)
@@ -44,7 +48,8 @@ def ui(
             f"other machines could reach {host!r}, so it needs a token. Set DBOS_UI_TOKEN."
         )
     own_name = [host] if host and not is_loopback(host) else []
-    app = create_app(database_url, token=token, allowed_hosts=[*own_name, *(allow_host or [])])
+    hosts = [*own_name, *(allow_host or [])]
+    app = create_app(database_url, token=token, allowed_hosts=hosts, user_header=user_header)
     with connect(database_url) as connection:
         require_installed(connection)
 

@@ -14,22 +14,18 @@ from starlette.staticfiles import StaticFiles
 
 from dbos_pg import errors
 from dbos_pg.db.connection import Settings, connection_settings
-from dbos_pg.ui import actions, metrics, operating, overview, pages, timings, workflow_page
 from dbos_pg.ui import (
     actions,
+    bulk,
     failures,
-from dbos_pg.ui import (
-    actions,
     metrics,
     operating,
     overview,
     pages,
-    workflow_list,
-    workflow_page,
-)
-from dbos_pg.ui import actions, bulk, metrics, operating, overview, pages, workflow_page
     starting,
     talking,
+    timings,
+    workflow_list,
     workflow_page,
 )
 from dbos_pg.ui.guard import Guard, Policy, signed_in_name

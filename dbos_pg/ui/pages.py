@@ -1,5 +1,7 @@
 """The lists of queues, workers, schedules and changes."""
 
+from typing import Any
+
 from starlette.responses import Response
 
 from dbos_pg.ui.requests import Visit
@@ -45,7 +47,7 @@ def audit(visit: Visit, store: Store) -> Response:
     return visit.page("audit", rows=rows[:PAGE_ROWS], has_more=len(rows) > PAGE_ROWS)
 
 
-def _table(visit: Visit, store: Store, template: str, statement: str, **values: object) -> Response:
+def _table(visit: Visit, store: Store, template: str, statement: str, **values: Any) -> Response:
     start = visit.position("start")
     rows = store.query(f"{statement} limit %s offset %s", MAX_ROWS + 1, start)
     next_start = start + MAX_ROWS if len(rows) > MAX_ROWS else None

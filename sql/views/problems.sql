@@ -83,7 +83,7 @@ comment on view dbos.problems is
 'All that needs a person. Workflows with one problem share a row, whose subject is one of them.';
 
 comment on column dbos.problems.problem is
-'A stable word. For workflows, a reason of dbos.explain_workflow.';
+'A stable word. For workflows, most are a reason of dbos.explain_workflow.';
 comment on column dbos.problems.subject is
 'A workflow id, schedule name, process id, prepared transaction, replication slot or index.';
 comment on column dbos.problems.workflows is 'How many workflows share the problem.';

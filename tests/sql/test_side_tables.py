@@ -95,9 +95,8 @@ def test_every_table_empties(db, worker, other, deletes):
     # Deleting a queue refunds none of its rate.
     set_clock_offset(db, timedelta(hours=2))
     keep_house(db)
-    assert filled(db) - PERMANENT == {"audit_entries", "timing_snapshots"}
-    call(db, "keep_house", "shop")
-    assert filled(db) - PERMANENT == {"audit_entries", "bulk_items", "bulk_runs"}
+    records = {"audit_entries", "bulk_items", "bulk_runs", "timing_snapshots"}
+    assert filled(db) - PERMANENT == records
     set_clock_offset(db, timedelta(days=401))
     call(db, "keep_house", "shop")
     assert filled(db) - PERMANENT == set()

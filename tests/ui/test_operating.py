@@ -60,7 +60,7 @@ def test_work_that_has_long_stood_behind_a_limit_needs_attention(db, worker, das
     set_clock_offset(db, timedelta(hours=9))
     engine.enqueue(db, "fresh")
     page = dashboard.get("/")
-    assert problems(db) == [("concurrency", "w40", 40)]
+    assert problems(db) == [("long_wait", "w40", 40)]
     assert "The oldest has waited 9 hours" in page.text
     [holder] = re.findall(r'slots are held by <a href="(.*?)"', page.text)
     assert dashboard.get(html.unescape(holder)).status_code == 200
@@ -68,7 +68,7 @@ def test_work_that_has_long_stood_behind_a_limit_needs_attention(db, worker, das
     assert banner(submit(dashboard, page, "Raise the limit")) == "Done: raise the limit."
     assert "no longer holds" in banner(submit(dashboard, page, "Raise the limit"))
     assert queue(db).concurrency == 2
-    assert problems(db) == [("queued", "w40", 40)]
+    assert "It waits for a free slot on a worker" in dashboard.get("/").text
 
     call(db, "pause_queue", "jobs")
     assert [problem for problem, *_ in problems(db)] == ["paused_queue"]

@@ -22,7 +22,7 @@ language sql set jit = off as $$
     )
 
     select
-        why.reason, workflow.workflow_uuid, grouped.size,
+        'long_wait', workflow.workflow_uuid, grouped.size,
         format(
             'The oldest has waited %s. %s',
             dbos._say_span(grouped.oldest[1]::bigint, dbos._now_ms()), why.detail

@@ -32,7 +32,6 @@ begin
         dbos._prune_audit_log(p_now) = 1000,
         dbos._count_timings(),
         dbos._sweep_causes(p_now),
-        dbos._try_retention()
         dbos._prune_bulk_actions(p_now),
         dbos._try_retention(),
         dbos._advance_bulk_actions(p_now)
