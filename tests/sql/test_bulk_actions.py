@@ -217,6 +217,37 @@ def test_a_child_whose_parent_made_up_for_it_is_skipped(db, worker):
     assert carry_out(db, "retry", ["child"]) == {"child": "parent_went_on"}
 
 
+@pytest.mark.parametrize(("action", "status"), [("retry", "ERROR"), ("resume", "CANCELLED")])
+def test_a_child_whose_grandparent_made_up_for_it_is_skipped(db, worker, action, status):
+    add_family(db, status)
+    add(db, "order", status="SUCCESS")
+    db.execute(
+        "update dbos.workflow_status set parent_workflow_id = 'order'"
+        " where workflow_uuid = 'parent'"
+    )
+    record(db, "order", 0, "DBOS.getResult", child="parent", error=ERROR)
+    record(db, "order", 1, "refund")
+    assert carry_out(db, action, ["child"]) == {"child": "parent_went_on"}
+    assert "'order', saw 'parent' end" in call(db, "list_skipped_workflows", 1)[0].reason
+
+
+def test_a_child_of_a_forked_parent_is_skipped_whatever_becomes_of_the_parent(db, worker):
+    ids = add_family(db, "ERROR")
+    call(db, "fork_workflow", "parent", 0)
+    action_id = start(db, "retry", ids)
+    set_clock_offset(db, timedelta(seconds=1))
+    db.execute("select dbos.update_workflow_attributes('parent', '{}')")
+    catch_up(db)
+    assert progress(db, action_id).outcomes == {"changed": 1, "forked": 1}
+    assert carry_out(db, "retry", ["child"]) == {"child": "forked"}
+
+
+def test_a_workflow_that_is_its_own_ancestor_is_retried(db, worker):
+    add(db, "a", parent_workflow_id="b")
+    add(db, "b", parent_workflow_id="a")
+    assert carry_out(db, "retry", ["a"]) == {"a": "retried"}
+
+
 def test_a_parent_does_not_take_along_a_child_that_failed_again(db, worker):
     add_family(db, "ERROR")
     action_id = start(db, "retry", ["parent"])

@@ -180,6 +180,47 @@ begin
 end;
 $$;
 
+-- A failure or a cancel travels up a family, so whoever made up for it may be far above.
+create or replace function dbos._ancestor_cautions(p_row dbos.workflow_status)
+returns table (outcome text, reason text)
+language plpgsql stable as $$
+declare
+    v_child dbos.workflow_status := p_row;
+    v_parent dbos.workflow_status;
+    -- An id that was deleted and used again can make a workflow its own ancestor.
+    v_seen text[] := array[p_row.workflow_uuid];
+    v_subject text;
+    v_object text := 'it';
+begin
+    while v_child.parent_workflow_id <> all(v_seen) loop
+        select workflow.* into v_parent from dbos.workflow_status as workflow
+        where workflow.workflow_uuid = v_child.parent_workflow_id;
+        exit when not found;
+        v_subject := format(
+            'Its %s, %L,', case cardinality(v_seen) when 1 then 'parent' else 'ancestor' end,
+            v_parent.workflow_uuid
+        );
+
+        return query values (
+            'parent_went_on',
+            format('%s saw %s end and then ran ', v_subject, v_object)
+            || dbos._say_parents_answer(v_child) || ', which may have made up for it.'
+        );
+        exit when dbos._is_active(v_parent.status) or v_parent.status = 'SUCCESS';
+        if v_parent.was_forked_from then
+            return query values ('forked', format(
+                '%s has been forked, as %s, so its work may be done twice.',
+                v_subject, dbos._say_forks(v_parent)
+            ));
+        end if;
+
+        v_child := v_parent;
+        v_seen := v_seen || v_parent.workflow_uuid;
+        v_object := quote_literal(v_parent.workflow_uuid);
+    end loop;
+end;
+$$;
+
 -- What the action on this one workflow would warn of, or its explanation advise against. Rows with
 -- a null reason do not apply. p_selected has the dependants that are part of the action too.
 create or replace function dbos._bulk_cautions(
@@ -229,11 +270,7 @@ begin
         ) as caution
         where workflow.workflow_uuid = any(v_ids);
 
-        return query
-        select 'parent_went_on', format('Its parent, %L, saw it end', p_row.parent_workflow_id)
-            || ' and then ran ' || dbos._say_parents_answer(p_row)
-            || ', which may have made up for it.'
-        where p_row.parent_workflow_id is not null;
+        return query select * from dbos._ancestor_cautions(p_row);
     end if;
 end;
 $$;
