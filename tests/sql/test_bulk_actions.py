@@ -282,6 +282,19 @@ def test_a_locked_workflow_holds_up_nothing_and_gets_its_turn_later(db, other, w
     assert progress(db, action_id).status == "finished"
 
 
+def test_a_child_waits_for_its_locked_parent(db, other, worker):
+    action_id = start(db, "retry", add_family(db, "ERROR") + add(db, "stranger"))
+    with other.transaction():
+        other.execute("select from dbos.workflow_status where workflow_uuid = 'parent' for share")
+        for seconds in (0, 2):
+            set_clock_offset(db, timedelta(seconds=seconds))
+            catch_up(db)
+            assert progress(db, action_id).outcomes == {"retried": 1}
+    set_clock_offset(db, timedelta(seconds=4))
+    catch_up(db)
+    assert progress(db, action_id).outcomes == {"retried": 3}
+
+
 def test_a_batch_under_way_holds_up_no_other_housekeeper(db, other, worker):
     action_id = start(db, "retry", add_many(db, 60))
     with other.transaction():

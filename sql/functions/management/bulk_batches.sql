@@ -141,7 +141,31 @@ begin
 end;
 $$;
 
--- As that, but what goes wrong stays with the item. A busy one has no outcome, and goes last.
+-- Those that go with it wait too, or they would have their turns alone.
+create or replace function dbos._put_off_bulk_item(p_run dbos.bulk_runs, p_id text)
+returns void
+language plpgsql as $$
+declare
+    v_until constant bigint := dbos._now_ms() + 1000;
+    v_ids text[] := array[p_id];
+    v_id text;
+begin
+    begin
+        v_ids := v_ids || dbos._bulk_dependants(p_run.action, p_id);
+    exception when lock_not_available then
+        -- A locked table holds up their turns as well.
+        null;
+    end;
+    -- As in _settle_bulk_items.
+    foreach v_id in array v_ids loop
+        update dbos.bulk_items as item set busy_until = v_until
+        where item.action_id = p_run.action_id and item.workflow_uuid = v_id
+            and coalesce(item.outcome, '') = '';
+    end loop;
+end;
+$$;
+
+-- As _do_bulk_item, but what goes wrong stays with the item. A busy one has no outcome.
 create or replace function dbos._try_bulk_item(
     p_run dbos.bulk_runs, p_item dbos.bulk_items, out outcome text, out settled integer
 )
@@ -154,8 +178,7 @@ begin
 exception
     when lock_not_available or transaction_rollback or insufficient_resources then
         settled := 0;
-        update dbos.bulk_items as item set busy_until = dbos._now_ms() + 1000
-        where item.action_id = p_run.action_id and item.workflow_uuid = p_item.workflow_uuid;
+        perform dbos._put_off_bulk_item(p_run, p_item.workflow_uuid);
     when query_canceled or others then
         -- An item that alone outlasts a statement_timeout would do so in every batch.
         if sqlstate = '57014' and clock_timestamp() - v_started < interval '500 milliseconds' then
