@@ -313,6 +313,34 @@ def test_a_workflow_that_cannot_be_deleted_is_reported(db, worker, when):
     assert "orders" in call(db, "list_skipped_workflows", 1)[0].reason
 
 
+def test_a_triggers_assertion_is_reported(db, worker):
+    ids = add(db, "a", "b")
+    db.execute(
+        """create function public.refuse() returns trigger language plpgsql
+            as 'begin assert false; end';
+        create trigger refuse before delete on dbos.workflow_status
+            for each row when (old.workflow_uuid = 'a') execute function public.refuse()"""
+    )
+    assert carry_out(db, "delete", ids, force=True) == {"a": "error", "b": "deleted"}
+
+
+def test_a_batch_leaves_the_callers_constraints_deferred(db, worker):
+    db.execute(
+        """create table public.orders (id integer primary key);
+        create table public.lines (id integer references public.orders initially deferred)"""
+    )
+    simple = value(db, "open_worker", "mail", '[{"name": "send"}]')
+    action_id = start(db, "retry", add(db, "a"))
+    with db.transaction():
+        db.execute("insert into public.lines values (1)")
+        call(db, "keep_alive", simple)
+        db.execute("insert into public.orders values (1)")
+        call(db, "keep_alive", simple)
+        db.execute("insert into public.lines values (2)")
+        db.execute("insert into public.orders values (2)")
+    assert progress(db, action_id).outcomes == {"retried": 1}
+
+
 def test_a_workflow_that_outlasts_the_statement_timeout_is_reported(db, worker):
     action_id = start(db, "delete", add(db, "a", "b"))
     db.execute(

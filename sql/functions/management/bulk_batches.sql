@@ -141,6 +141,30 @@ begin
 end;
 $$;
 
+-- Raises what a commit would. The rollback leaves the caller's constraints deferred.
+create or replace function dbos._check_deferred()
+returns void
+language plpgsql as $$
+begin
+    set constraints all immediate;
+    raise sqlstate 'DBCHK';
+exception when sqlstate 'DBCHK' then
+    return;
+end;
+$$;
+
+-- False while the caller's own writes break a deferred constraint. An item would get the blame.
+create or replace function dbos._could_commit()
+returns boolean
+language plpgsql as $$
+begin
+    perform dbos._check_deferred();
+    return true;
+exception when assert_failure or others then
+    return false;
+end;
+$$;
+
 -- Those that go with it wait too, or they would have their turns alone.
 create or replace function dbos._put_off_bulk_item(p_run dbos.bulk_runs, p_id text)
 returns void
@@ -175,11 +199,13 @@ declare
 begin
     select done.outcome, done.settled into outcome, settled
     from dbos._do_bulk_item(p_run, p_item) as done;
+    -- A user's deferred foreign key must refuse its one item, and not the commit of them all.
+    perform dbos._check_deferred();
 exception
     when lock_not_available or transaction_rollback or insufficient_resources then
         settled := 0;
         perform dbos._put_off_bulk_item(p_run, p_item.workflow_uuid);
-    when query_canceled or others then
+    when query_canceled or assert_failure or others then
         -- An item that alone outlasts a statement_timeout would do so in every batch.
         if sqlstate = '57014' and clock_timestamp() - v_started < interval '500 milliseconds' then
             raise;
@@ -217,8 +243,6 @@ declare
     v_item dbos.bulk_items;
     v_done record;
 begin
-    -- A user's deferred foreign key must refuse its one item, and not the commit of them all.
-    set constraints all immediate;
     -- Housekeeping comes by every 1.25 s. Time lost beyond that is not made up for.
     p_run.next_at := greatest(p_run.next_at, p_now - 1500);
 
@@ -270,6 +294,8 @@ begin
     limit 1
     for no key update skip locked;
     if not found then
+        return false;
+    elsif not dbos._could_commit() then
         return false;
     end if;
 

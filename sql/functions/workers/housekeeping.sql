@@ -11,7 +11,7 @@ returns boolean
 language plpgsql as $$
 begin
     return dbos._enforce_retention();
-exception when integrity_constraint_violation or raise_exception then
+exception when integrity_constraint_violation or raise_exception or assert_failure then
     raise warning 'retention cannot delete old workflows: %', sqlerrm;
     return false;
 end;
