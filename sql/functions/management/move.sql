@@ -28,7 +28,11 @@ begin
             and (
                 workflow.status in ('ENQUEUED', 'PENDING') or workflow.status = 'DELAYED'
             )
-            and (workflow.status <> 'PENDING' or workflow.owner_xid is null)
+            -- An official SDK's worker may leave only its executor id.
+            and (
+                workflow.status <> 'PENDING'
+                or workflow.owner_xid is null and workflow.executor_id is null
+            )
         limit v_limit
         for no key update skip locked
     );
