@@ -99,7 +99,8 @@ language plpgsql immutable strict as $$
 begin
     -- Escaped backslashes are respelled first, so that only a real \u0000 is replaced.
     return replace(replace(p_payload, E'\\\\', E'\\u005c'), E'\\u0000', E'\\ufffd')::jsonb;
-exception when data_exception or program_limit_exceeded then
+-- The last is a SQL_ASCII database's answer to an escape that is not ASCII.
+exception when data_exception or program_limit_exceeded or feature_not_supported then
     return to_jsonb(p_payload);
 end;
 $$;
