@@ -30,6 +30,17 @@ def preview(stored: str | None, size: int) -> Preview | None:
     return Preview(stored if len(text) > _MAX_GROWTH * size else text, size, is_cut=False)
 
 
+def headline(stored: str | None) -> str | None:
+    """None unless the text is a whole error in JSON."""
+    try:
+        error = json.loads(stored or "")
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(error, dict):
+        return None
+    return ": ".join(str(error[key]) for key in ("name", "message") if error.get(key))
+
+
 def error_preview(stored: str | None, size: int, parts: Row) -> Preview | None:
     """`parts` has the headline and the traceback, which SQL takes from the whole error."""
     shown = preview(stored, size)

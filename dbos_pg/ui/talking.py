@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from dbos_pg.errors import InvalidArgument, WorkflowNotFound
 from dbos_pg.ui import typed_values
-from dbos_pg.ui.previews import preview
+from dbos_pg.ui.previews import headline
 from dbos_pg.ui.requests import Visit
 from dbos_pg.ui.store import Row, Store
 from dbos_pg.ui.submissions import refusal_text, submission_id, with_warnings
@@ -151,5 +151,5 @@ def _reply(visit: Visit, store: Store, workflow_id: str) -> dict[str, object]:
     if (request_id := visit.text("request")) is None:
         return {"reply": None}
     [reply] = store.query(_REPLY, REPLY_CHARS, workflow_id, request_id)
-    error = reply.status != "replied" and preview(reply.preview, reply.bytes, is_error=True)
-    return {"reply": reply, "reply_error": error.headline if error else None}
+    error = None if reply.status == "replied" else headline(reply.preview)
+    return {"reply": reply, "reply_error": error}
