@@ -63,9 +63,13 @@ def workflow_filter(visit: Visit, store: Store) -> dict[str, object]:
 
 def pinned_query(visit: Visit, now: datetime) -> dict[str, str]:
     """The filter's query parameters, with times that mean the same later and in any zone."""
-    given = {name: visit.text(name) for name in PARAMETERS if name not in ("period", *TIMES)}
+    given = {
+        name: visit.text(name) if name in _EXACT else visit.typed(name)
+        for name in PARAMETERS
+        if name not in ("period", *TIMES)
+    }
     pinned = given | {name: written(time) for name, time in pinned_times(visit, now).items()}
-    return {name: value for name, value in pinned.items() if value and value.strip()}
+    return {name: value for name, value in pinned.items() if value}
 
 
 def pinned_times(visit: Visit, now: datetime, period_of: str = "created") -> dict[str, datetime]:

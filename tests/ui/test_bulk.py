@@ -166,3 +166,14 @@ def test_an_open_page_carries_out_a_spread_retry_with_no_worker(db, database_url
         browser.set_window_size(390, 800)
         assert browser.execute_script("return document.body.scrollWidth <= innerWidth")
     assert rows(db, "select outcomes from dbos.bulk_actions") == [({"retried": 2, "forked": 1},)]
+
+
+def test_a_filter_that_is_only_space_is_still_carried_to_the_action(db, dashboard, fail):
+    insert(db, " ")
+    fail("child", parent_workflow_id=" ")
+    fail("stranger")
+    page = dashboard.get("/bulk", params={"action": "retry", "parent": " "})
+    assert "Retry 1 workflow?" in page.text
+    assert 'name="parent" value=" "' in page.text
+    confirm(dashboard, page)
+    assert [status_of(db, each) for each in ("child", "stranger")] == ["ENQUEUED", "ERROR"]
