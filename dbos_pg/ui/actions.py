@@ -78,7 +78,7 @@ def follow_hint(visit: Visit, store: Store) -> Response:
     if button.is_on_workflow and (refusal := _overtaken(visit, store, button.locks_family)):
         return refusal
     store.run(button.statement)
-    banner = " ".join([f"Done: {button.label.lower()}.", *store.warning_texts])
+    banner = store.with_warnings(f"Done: {button.label.lower()}.")
     return visit.done(banner, "/workflow", id=workflow_id)
 
 

@@ -65,7 +65,7 @@ def start(visit: Visit, store: Store) -> Response:
                 "start_bulk_action",
                 action=action,
                 workflow_ids=selection.ids,
-                spread_over=_spread(visit),
+                spread_over=SPREADS[visit.choice("spread", SPREADS) or "At once"],
                 force=visit.text("force") is not None,
                 description=selection.description,
                 idempotency_key=visit.required("key"),
@@ -206,12 +206,6 @@ def _run(store: Store, action_id: int) -> Row:
 
 
 def _action(visit: Visit) -> str:
-    if (action := visit.required("action")) not in _STATUSES:
-        raise InvalidArgument(f"action must be one of {', '.join(_STATUSES)}")
+    if (action := visit.choice("action", _STATUSES)) is None:
+        raise InvalidArgument("action is missing")
     return action
-
-
-def _spread(visit: Visit) -> timedelta | None:
-    if (choice := visit.text("spread") or "At once") not in SPREADS:
-        raise InvalidArgument(f"spread must be one of {', '.join(SPREADS)}")
-    return SPREADS[choice]

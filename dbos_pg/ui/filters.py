@@ -54,7 +54,7 @@ def workflow_filter(visit: Visit, store: Store) -> dict[str, object]:
         **{argument: visit.typed(name) for name, argument in _TYPED.items()},
         **{argument: visit.text(name) for name, argument in _EXACT.items()},
         "queue_name": queue and stored_name(queue),
-        "forked": _forked(visit),
+        "forked": FORKED.get(visit.choice("forked", FORKED) or ""),
         **_attributes(visit),
         **time_range(visit, store.now()),
     }
@@ -84,7 +84,7 @@ def pinned_times(visit: Visit, now: datetime, period_of: str = "created") -> dic
 
 def time_range(visit: Visit, now: datetime, period_of: str = "created") -> dict[str, datetime]:
     times = {name: _time(visit, name, now) for name in TIMES if visit.typed(name)}
-    if period := chosen_period(visit):
+    if period := visit.choice("period", PERIODS):
         start = f"{period_of}_after"
         if visit.text("pin"):
             # In a form, it replaces the times that an earlier choice was pinned to.
@@ -99,13 +99,6 @@ def time_range(visit: Visit, now: datetime, period_of: str = "created") -> dict[
                 f'"{TIMES[last]}", {written(times[last])}'
             )
     return times
-
-
-def chosen_period(visit: Visit) -> str | None:
-    period = visit.typed("period")
-    if period is not None and period not in PERIODS:
-        raise InvalidArgument(f"period must be one of {', '.join(PERIODS)}")
-    return period
 
 
 def written(time: datetime) -> str:
@@ -131,13 +124,6 @@ def _zone(visit: Visit) -> tzinfo:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
         raise InvalidArgument(f"the time zone {name!r} is not known here") from None
-
-
-def _forked(visit: Visit) -> bool | None:
-    choice = visit.typed("forked")
-    if choice is not None and choice not in FORKED:
-        raise InvalidArgument(f"forked must be one of {', '.join(FORKED)}")
-    return FORKED.get(choice or "")
 
 
 def _attributes(visit: Visit) -> dict[str, str]:

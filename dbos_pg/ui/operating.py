@@ -49,7 +49,7 @@ def update_queue(visit: Visit, store: Store) -> Response:
             store.call("update_queue", name=name, **given)
     except InvalidArgument as error:
         return queue(visit, store, error)
-    return visit.done(_with_warnings(store, f"Changed the limits of queue {name}."), "/queues")
+    return visit.done(store.with_warnings(f"Changed the limits of queue {name}."), "/queues")
 
 
 def pause_queue(visit: Visit, store: Store) -> Response:
@@ -73,7 +73,7 @@ def trigger_schedule(visit: Visit, store: Store) -> Response:
     if has_changed(visit, store, "schedule", name):
         return visit.done(_changed("schedule", name), "/schedules")
     [(run_id,)] = store.call("trigger_schedule", name=name)
-    banner = _with_warnings(store, f"Triggered schedule {name}. This is its run.")
+    banner = store.with_warnings(f"Triggered schedule {name}. This is its run.")
     return visit.done(banner, "/workflow", id=run_id)
 
 
@@ -94,15 +94,11 @@ def _switch(visit: Visit, store: Store, verb: str, kind: str, banner: str) -> Re
     if has_changed(visit, store, kind, name):
         return visit.done(_changed(kind, name), f"/{kind}s")
     store.call(f"{verb}_{kind}", name=name)
-    return visit.done(_with_warnings(store, banner.format(f"{kind} {name}")), f"/{kind}s")
+    return visit.done(store.with_warnings(banner.format(f"{kind} {name}")), f"/{kind}s")
 
 
 def _changed(kind: str, name: str) -> str:
     return f"Nothing was done: {kind} {name} has been managed since the page was drawn."
-
-
-def _with_warnings(store: Store, banner: str) -> str:
-    return " ".join([banner, *store.warning_texts])
 
 
 def _shown(limit: int | timedelta | None) -> str | None:

@@ -3,7 +3,7 @@
 from starlette.responses import Response
 
 from dbos_pg.ui import plots
-from dbos_pg.ui.filters import PERIODS, chosen_period
+from dbos_pg.ui.filters import PERIODS
 from dbos_pg.ui.requests import Visit
 from dbos_pg.ui.store import Store
 from dbos_pg.ui.workflow_list import with_forks
@@ -13,7 +13,7 @@ BUCKETS = 60
 
 
 def overview(visit: Visit, store: Store) -> Response:
-    period = chosen_period(visit) or "1h"
+    period = visit.choice("period", PERIODS) or "1h"
     buckets = store.call("list_activity", period=PERIODS[period], buckets=BUCKETS)
     [unfinished] = store.query(
         "select coalesce(sum(enqueued), 0) as enqueued, coalesce(sum(running), 0) as running,"

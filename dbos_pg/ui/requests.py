@@ -1,6 +1,6 @@
 """What a request asks, and the pages and links that answer it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from urllib.parse import quote, unquote, urlencode
 
 import jinja2
@@ -51,6 +51,12 @@ class Visit:
         if (value := self.text(name)) is None:
             raise InvalidArgument(f"{name} is missing")
         return value
+
+    def choice(self, name: str, choices: Collection[str]) -> str | None:
+        chosen = self.typed(name)
+        if chosen is not None and chosen not in choices:
+            raise InvalidArgument(f"{name} must be one of {', '.join(choices)}")
+        return chosen
 
     def position(self, name: str) -> int:
         given = self.typed(name) or "0"

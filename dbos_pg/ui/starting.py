@@ -13,7 +13,7 @@ from dbos_pg.ui import typed_values
 from dbos_pg.ui.argument_form import ArgumentForm, argument_form
 from dbos_pg.ui.requests import Visit
 from dbos_pg.ui.store import Row, Store
-from dbos_pg.ui.submissions import USED_BEFORE, refusal_text, submission_id, with_warnings
+from dbos_pg.ui.submissions import USED_BEFORE, refusal_text, submission_id
 
 MAX_LISTED = 200
 MAX_QUEUES = 200
@@ -101,7 +101,7 @@ def enqueue(visit: Visit, store: Store) -> Response:
         outcome = "A workflow with this id exists already, so nothing new was started. This is it."
     else:
         outcome = "Started once, though the form was submitted again."
-    return visit.done(with_warnings(outcome, store), "/workflow", id=started.id)
+    return visit.done(store.with_warnings(outcome), "/workflow", id=started.id)
 
 
 def _matches(visit: Visit, store: Store) -> list[Row]:

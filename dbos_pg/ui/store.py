@@ -44,14 +44,17 @@ class Store:
         self._connection = connection
         # The code of each.
         self.warnings: list[str] = []
-        self.warning_texts: list[str] = []
+        self._warning_texts: list[str] = []
         self._rights: dict[str, bool] = {}
         connection.add_notice_handler(self._note)
 
     def _note(self, warning: psycopg.errors.Diagnostic) -> None:
         self.warnings.append(warning.sqlstate or "")
         said = filter(None, (warning.message_primary, warning.message_hint))
-        self.warning_texts.append(" ".join(map(_sentence, said)))
+        self._warning_texts.append(" ".join(map(_sentence, said)))
+
+    def with_warnings(self, outcome: str) -> str:
+        return " ".join([outcome, *(f"Warning: {text}" for text in self._warning_texts)])
 
     def query(self, statement: str, *parameters: object) -> list[Row]:
         return self._connection.rows(statement, parameters, row_factory=namedtuple_row)

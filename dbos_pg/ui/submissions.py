@@ -5,7 +5,6 @@ import uuid
 from dbos_pg.db.calls import to_json
 from dbos_pg.errors import DBOSError
 from dbos_pg.ui.requests import Visit
-from dbos_pg.ui.store import Store
 
 # The code of the warning that an id or a key was used before, with another payload.
 USED_BEFORE = "01DB1"
@@ -15,10 +14,6 @@ def submission_id(visit: Visit, *contents: object) -> str:
     """The same for a double click, but not for a form that was changed after the Back button."""
     form_key = visit.text("form_key") or str(uuid.uuid4())
     return str(uuid.uuid5(uuid.NAMESPACE_OID, to_json([form_key, *map(ascii, contents)])))
-
-
-def with_warnings(outcome: str, store: Store) -> str:
-    return " ".join([outcome, *(f"Warning: {text}" for text in store.warning_texts)])
 
 
 def refusal_text(error: DBOSError) -> str:

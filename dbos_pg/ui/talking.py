@@ -9,7 +9,7 @@ from dbos_pg.ui import typed_values
 from dbos_pg.ui.previews import headline
 from dbos_pg.ui.requests import Visit
 from dbos_pg.ui.store import Row, Store
-from dbos_pg.ui.submissions import refusal_text, submission_id, with_warnings
+from dbos_pg.ui.submissions import refusal_text, submission_id
 
 PAGE_ROWS = 50
 PREVIEW_CHARS = 2_000
@@ -57,7 +57,7 @@ def send(visit: Visit, store: Store) -> Response:
     except InvalidArgument as error:
         return _page(visit, store, {"": refusal_text(error)}, 400)
     return visit.done(
-        with_warnings(_SENT[sent.outcome], store),
+        store.with_warnings(_SENT[sent.outcome]),
         "/talk",
         id=workflow_id,
         request=sent.message_id if wants_reply else None,
