@@ -24,10 +24,17 @@ def preview(stored: str | None, size: int) -> Preview | None:
     if len(stored.encode()) < size:
         return Preview(stored, size, is_cut=True)
     try:
-        text = json.dumps(json.loads(stored), indent=2, ensure_ascii=False)
+        text = json.dumps(json.loads(stored, parse_float=_same_float), indent=2, ensure_ascii=False)
     except (ValueError, RecursionError):
         text = stored
     return Preview(stored if len(text) > _MAX_GROWTH * size else text, size, is_cut=False)
+
+
+def _same_float(text: str) -> float:
+    """An amount must not be rounded for the sake of indenting it."""
+    if repr(number := float(text)) != text:
+        raise ValueError(text)
+    return number
 
 
 def headline(stored: str | None) -> str | None:

@@ -266,3 +266,9 @@ def test_buttons_carry_the_state_shown_and_a_reader_has_none(db, database_url, p
         assert f"/talk?id={workflow_id}" in shown
         assert not re.search(r'method="post"|/bulk|<button', shown.partition("<main")[2])
     db.execute(f"alter database {db.info.dbname} reset role")
+
+
+@pytest.mark.parametrize("amount", ["1234567890123456.78", "10.10", "1e400", "0.5"])
+def test_a_number_is_shown_as_it_was_stored(page, enqueue, amount):
+    enqueue("w", args=f"[{amount}]")
+    assert re.search(rf"\[\s*{re.escape(amount)}\s*\]", page("w"))
