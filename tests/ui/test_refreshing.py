@@ -96,6 +96,8 @@ def test_on_a_phone_what_needs_attention_comes_first(db, address, browser, enque
     assert find(browser, "#attention .badge").location["y"] < 300
     status = find(browser, "td .badge").rect
     assert status["x"] + status["width"] <= 390
+    last_page = find(browser, "header nav a:last-child").rect
+    assert last_page["x"] + last_page["width"] <= 390
     assert browser.execute_script("return document.documentElement.scrollWidth") <= 390
 
 
