@@ -177,3 +177,7 @@ def test_a_filter_that_is_only_space_is_still_carried_to_the_action(db, dashboar
     assert 'name="parent" value=" "' in page.text
     confirm(dashboard, page)
     assert [status_of(db, each) for each in ("child", "stranger")] == ["ENQUEUED", "ERROR"]
+
+
+def test_the_list_leads_back_to_bulk_actions(dashboard):
+    assert 'href="/bulk-actions"' in dashboard.get("/workflows").text
