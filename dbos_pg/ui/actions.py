@@ -12,7 +12,7 @@ from dbos_pg.db.calls import (
 )
 from dbos_pg.ui import hints
 from dbos_pg.ui.requests import Visit
-from dbos_pg.ui.store import Store
+from dbos_pg.ui.store import Row, Store
 from dbos_pg.ui.wording import status
 
 OUTCOMES = {
@@ -69,8 +69,12 @@ def follow_hint(visit: Visit, store: Store) -> Response:
     """Runs the engine's own text, never the form's, and only while the engine still advises it."""
     workflow_id, shown = visit.required("id"), visit.required("hint")
     explanation = store.call("explain_workflow", workflow_id=workflow_id)
-    buttons = filter(None, (hints.button(why.hint) for why in explanation))
-    button = next((each for each in buttons if each.digest == shown), None)
+    button = _advised(explanation, shown)
+    if button is None:
+        # The overview names the oldest in a line, which may have moved on while the line remains.
+        button = _advised(store.query("select hint from dbos.problems"), shown)
+        if button and button.is_on_workflow:
+            button = None
     if button is None:
         return visit.done(
             "Nothing was done: that advice no longer holds.", "/workflow", id=workflow_id
@@ -80,6 +84,11 @@ def follow_hint(visit: Visit, store: Store) -> Response:
     store.run(button.statement)
     banner = store.with_warnings(f"Done: {button.label.lower()}.")
     return visit.done(banner, "/workflow", id=workflow_id)
+
+
+def _advised(rows: list[Row], digest: str) -> hints.Button | None:
+    buttons = filter(None, (hints.button(row.hint) for row in rows))
+    return next((each for each in buttons if each.digest == digest), None)
 
 
 def has_changed(

@@ -280,3 +280,18 @@ def test_a_long_banner_still_shows_and_a_refresh_does_not_use_it_up(db, dashboar
     assert banner(dashboard.get("/queues", headers={"X-Refresh": "1"})) is None
     assert name in banner(dashboard.get("/queues"))
     assert banner(dashboard.get("/queues")) is None
+
+
+def test_a_queues_hint_holds_after_the_oldest_has_left_the_line(db, dashboard, worker):
+    call(db, "update_queue", "jobs", concurrency=1)
+    for each in ("a", "b", "c"):
+        engine.enqueue(db, each)
+    worker.claim()
+    set_clock_offset(db, timedelta(hours=9))
+    page = dashboard.get("/")
+    [(_, oldest, _)] = problems(db)
+    call(db, "cancel_workflow", oldest)
+
+    assert banner(submit(dashboard, page, "Raise the limit")) == "Done: raise the limit."
+    assert "no longer holds" in banner(submit(dashboard, page, "Raise the limit"))
+    assert queue(db).concurrency == 2
