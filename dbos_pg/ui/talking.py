@@ -60,6 +60,8 @@ def send(visit: Visit, store: Store) -> Response:
         store.with_warnings(_SENT[sent.outcome]),
         "/talk",
         id=workflow_id,
+        # The workflow is busy with this message, and so names no topic for the next.
+        topic=topic,
         request=sent.message_id if wants_reply else None,
     )
 

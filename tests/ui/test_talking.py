@@ -177,3 +177,8 @@ def test_a_pickle_is_shown_as_stored(dashboard, db, enqueue):
 
     assert "<pre>gASVAAAA</pre>" in page.text
     assert "As stored, in py_pickle" in page.text
+
+
+def test_the_topic_is_kept_for_the_next_message(dashboard, enqueue):
+    enqueue("w")
+    assert 'list="topics" value="decision"' in send(dashboard, "1", "decision").text
