@@ -129,12 +129,15 @@ def _confirmation(visit: Visit, store: Store, refusal: InvalidArgument | None = 
     counts = {row.outcome: row.workflows for row in rows}
     unchecked = counts.get("unchecked", 0) + selection.total - len(selection.ids)
     cautioned = sum(row.workflows for row in rows if row.needs_force)
+    # A cause is a hash, which does not tell the operator whether it is the right group.
+    ids = selection.ids[:1] if "cause" in (selection.query or {}) else []
     return visit.page(
         "bulk",
         400 if refusal else 200,
         refusal=refusal,
         action=action,
         selection=selection,
+        examples=store.call("list_workflow_errors", workflow_ids=ids),
         at_most=counts.get("ready", 0) + unchecked + cautioned,
         ready=counts.get("ready", 0),
         unchecked=unchecked,

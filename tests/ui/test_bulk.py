@@ -181,3 +181,10 @@ def test_a_filter_that_is_only_space_is_still_carried_to_the_action(db, dashboar
 
 def test_the_list_leads_back_to_bulk_actions(dashboard):
     assert 'href="/bulk-actions"' in dashboard.get("/workflows").text
+
+
+def test_confirming_a_group_says_what_its_error_is(db, dashboard, fail):
+    fail("w", error='{"name": "Declined", "message": "<i>no funds"}')
+    [group] = call(db, "list_failures")
+    page = dashboard.get("/bulk", params={"action": "retry", "cause": group.cause})
+    assert "Declined: &lt;i&gt;no funds" in page.text
