@@ -129,3 +129,25 @@ def test_a_reader_is_offered_no_button(db, address, browser, enqueue):
     assert offering() == []
     assert "nightly" in shown(browser)
     db.execute(f"alter database {db.info.dbname} reset role")
+
+
+def test_a_selection_is_made_by_keyboard_and_outlasts_a_refresh(address, browser, enqueue):
+    for number in range(40):
+        enqueue(f"w{number:02}")
+    browser.get(f"{address}/workflows")
+    find(browser, "[aria-label='Select w39']").send_keys(Keys.SPACE)
+    covered = browser.execute_script("""
+        return [...document.querySelectorAll("[name=id]")].filter((box) => {
+            box.focus();
+            const bar = document.querySelector(".selected").getBoundingClientRect();
+            return box.getBoundingClientRect().bottom > bar.top;
+        }).length
+    """)
+    assert covered == 0
+
+    enqueue("newcomer")
+    wait_until(lambda: "41 workflows" in shown(browser))
+    find(browser, "[aria-label='Cancel the selected']").send_keys(Keys.ENTER)
+    assert find(browser, "[method=post] [name=id]").get_property("value") == "w39"
+    find(browser, "[method=post] button").send_keys(Keys.ENTER)
+    assert "1 done, 0 skipped" in find(browser, "#progress").text
