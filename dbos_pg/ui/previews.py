@@ -24,10 +24,28 @@ def preview(stored: str | None, size: int) -> Preview | None:
     if len(stored.encode()) < size:
         return Preview(stored, size, is_cut=True)
     try:
-        text = json.dumps(json.loads(stored), indent=2, ensure_ascii=False)
+        text = json.dumps(json.loads(stored, parse_float=_same_float), indent=2, ensure_ascii=False)
     except (ValueError, RecursionError):
         text = stored
     return Preview(stored if len(text) > _MAX_GROWTH * size else text, size, is_cut=False)
+
+
+def _same_float(text: str) -> float:
+    """An amount must not be rounded for the sake of indenting it."""
+    if repr(number := float(text)) != text:
+        raise ValueError(text)
+    return number
+
+
+def headline(stored: str | None) -> str | None:
+    """None unless the text is a whole error in JSON."""
+    try:
+        error = json.loads(stored or "")
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(error, dict):
+        return None
+    return ": ".join(str(error[key]) for key in ("name", "message") if error.get(key))
 
 
 def error_preview(stored: str | None, size: int, parts: Row) -> Preview | None:
