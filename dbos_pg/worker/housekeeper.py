@@ -1,6 +1,8 @@
 """Calls the engine's periodic work: sweeps, retention and schedules."""
 
+import json
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from typing import Any
 
 from dbos_pg.core.arguments import storable
@@ -41,8 +43,10 @@ class Housekeeper:
         self._thread.stop(timeout=1)
 
     def _keep_house(self) -> float:
-        call = Call("keep_house", application=self._config.application)
-        [(again_in_ms, due_spans)] = self._link.call(call)
+        statement = "select again_in_ms, due_spans::text from dbos.keep_house(%s)"
+        [(again_in_ms, text)] = self._link.rows(statement, [self._config.application])
+        # Python refuses to read a very long integer, and one context must not stop every schedule.
+        due_spans = json.loads(text or "[]", parse_int=lambda digits: int(Decimal(digits)))
         if not due_spans:
             return float(again_in_ms / 1000)
         live = (span for span in due_spans if not span["is_past"])

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.schedules.helpers import due_spans, fire_at, hours_fired, move_clock_to
+import dbos_pg as dbos
+from tests.schedules.helpers import advance_to, due_spans, fire_at, hours_fired, move_clock_to
 from tests.sql.engine import Worker, call, enqueue, rows, value
 
 DAY = "2030-01-01"
@@ -84,3 +85,11 @@ def test_a_foreign_key_that_stops_retention_stops_nothing_else(db):
     fire_at(db, f"{DAY} 01:30")
     assert hours_fired(db, "free") == [1]
     assert any("retention" in warning and "orders" in warning for warning in warnings)
+
+
+def test_a_context_that_python_would_not_read_stops_no_schedule(db, database_url):
+    call(db, "update_schedule", "stuck", context="9" * 5000)
+    with dbos.DBOS("shop", database_url):
+        advance_to(db, f"{DAY} 00:31")
+        advance_to(db, f"{DAY} 01:30")
+    assert hours_fired(db, "free") == hours_fired(db, "stuck") == [1]
