@@ -390,7 +390,7 @@ def _checked_direct(
     direct: Settings, settings: Settings, connection: Connection
 ) -> Settings | None:
     """A lease that was renewed in another database would end in this one."""
-    direct = {**direct, "application_name": settings["application_name"]}
+    direct = Settings(direct, application_name=settings["application_name"])
     try:
         with closing(open_connection(direct)) as other:
             if share_a_database(connection, other):

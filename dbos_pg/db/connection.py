@@ -8,16 +8,17 @@ import time
 import weakref
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from functools import cache
 from typing import Any, Literal, Self, TypeVar, get_args
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import TupleRow
 
+from dbos_pg.db.schema_name import DEFAULT_SCHEMA, checked_schema, rename_statement
 from dbos_pg.errors import DatabaseUnavailable, InvalidArgument
 
 T = TypeVar("T")
-Settings = dict[str, Any]
 PoolMode = Literal["auto", "session", "transaction"]
 logger = logging.getLogger("dbos_pg")
 
@@ -42,6 +43,32 @@ MAY_NOTIFY = "dbos.notify = on"
 _LONGEST_GIVEN_NAME = 29
 
 _open: weakref.WeakSet[psycopg.BaseConnection[Any]] = weakref.WeakSet()
+
+
+class Settings(dict[str, Any]):
+    """What psycopg connects with, and our own `pool_mode` and `schema` where they are not usual."""
+
+    @property
+    def schema(self) -> str:
+        return str(self.get("schema", DEFAULT_SCHEMA))
+
+
+class RenamingCursor(psycopg.Cursor[Any]):
+    """Sends our statements to the engine's schema. Bytes and composed SQL go as they are."""
+
+    schema = DEFAULT_SCHEMA
+
+    def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
+        if isinstance(query, str):
+            query = rename_statement(query, self.schema, has_parameters=params is not None)
+        return super().execute(query, params, **options)
+
+
+@cache
+def cursor_class(schema: str) -> type[psycopg.Cursor[Any]]:
+    if schema == DEFAULT_SCHEMA:
+        return psycopg.Cursor
+    return type("RenamingCursor", (RenamingCursor,), {"schema": schema})
 
 
 class Watched(psycopg.BaseConnection[Any]):
@@ -78,6 +105,9 @@ class Watched(psycopg.BaseConnection[Any]):
 
 
 class Connection(Watched, psycopg.Connection[TupleRow]):
+    """For our own statements alone, which say `dbos` whatever the schema's name."""
+
+    schema = DEFAULT_SCHEMA
     # True if each transaction may get another session.
     is_pooled = False
     opened_at = 0.0
@@ -91,6 +121,8 @@ class Connection(Watched, psycopg.Connection[TupleRow]):
         connection = super().connect(conninfo, **for_psycopg(settings))
         connection.opened_at = time.monotonic()
         connection._pool_mode = settings.get("pool_mode", "auto")
+        connection.schema = Settings(settings).schema
+        connection.cursor_factory = cursor_class(connection.schema)
         return connection
 
     @property
@@ -154,7 +186,10 @@ class Connection(Watched, psycopg.Connection[TupleRow]):
 
 
 def connection_settings(
-    database_url: str | None, name: str = "dbos_pg", pool_mode: PoolMode | None = None
+    database_url: str | None,
+    name: str = "dbos_pg",
+    pool_mode: PoolMode | None = None,
+    schema: str | None = None,
 ) -> Settings:
     """What `open_connection` takes, from the URL, else DBOS_DATABASE_URL, else libpq's own."""
     url = (database_url or os.environ.get("DBOS_DATABASE_URL", "")).strip()
@@ -186,7 +221,7 @@ def connection_settings(
                 f"database_url has a password inside its {setting}. "
                 "Write it like postgresql://user:password@host:5432/database"
             )
-    defaults: Settings = {"connect_timeout": 10, "fallback_application_name": name, **_TCP_LIMITS}
+    defaults = Settings(connect_timeout=10, fallback_application_name=name, **_TCP_LIMITS)
     if _names_several_hosts(given):
         # The timeout is for each host, and a dead one must leave time to try the next.
         defaults["connect_timeout"] = 3
@@ -195,15 +230,17 @@ def connection_settings(
         defaults["connect_timeout"] = timeout
     if (mode := checked_pool_mode(pool_mode or os.environ.get("DBOS_POOL_MODE"))) != "auto":
         defaults["pool_mode"] = mode
-    return {**defaults, **given, "client_encoding": "utf8", "autocommit": True}
+    if (schema := checked_schema(schema)) != DEFAULT_SCHEMA:
+        defaults["schema"] = schema
+    return Settings(defaults | given, client_encoding="utf8", autocommit=True)
 
 
-def direct_settings(direct_url: str | None) -> Settings | None:
+def direct_settings(direct_url: str | None, schema: str | None = None) -> Settings | None:
     """For the connections that need a session of their own, if there is a URL for them."""
     if not (url := (direct_url or os.environ.get("DBOS_DIRECT_URL", "")).strip()):
         return None
     try:
-        return connection_settings(url, pool_mode="session")
+        return connection_settings(url, pool_mode="session", schema=schema)
     except InvalidArgument as error:
         raise InvalidArgument(str(error).replace("database_url", "direct_url")) from None
 
@@ -218,11 +255,11 @@ def named_for_worker(settings: Settings) -> Settings:
     """The mark in the name lets other workers end this one's transactions if it freezes."""
     given = settings.get("application_name") or os.environ.get("PGAPPNAME", "")
     kept = re.sub(r"[^ -~]", "?", given)[:_LONGEST_GIVEN_NAME]
-    return {**settings, "application_name": f"{kept} dbos_pg {secrets.token_hex(8)}".lstrip()}
+    return Settings(settings, application_name=f"{kept} dbos_pg {secrets.token_hex(8)}".lstrip())
 
 
-def for_psycopg(settings: Settings) -> Settings:
-    return {key: value for key, value in settings.items() if key != "pool_mode"}
+def for_psycopg(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key not in ("pool_mode", "schema")}
 
 
 def share_a_database(one: Connection, other: Connection) -> bool:
@@ -233,7 +270,7 @@ def share_a_database(one: Connection, other: Connection) -> bool:
         return other.rows(statement, key) == [(False,)]
 
 
-def _names_several_hosts(given: Settings) -> bool:
+def _names_several_hosts(given: dict[str, Any]) -> bool:
     return any(
         "," in given.get(key, os.environ.get(f"PG{key.upper()}", ""))
         for key in ("host", "hostaddr")
@@ -256,8 +293,8 @@ def open_connection(settings: Settings, patience: float | None = None) -> Connec
     return connection
 
 
-def connect(database_url: str | None) -> Connection:
-    return open_connection(connection_settings(database_url))
+def connect(database_url: str | None, schema: str | None = None) -> Connection:
+    return open_connection(connection_settings(database_url, schema=schema))
 
 
 def unavailable(error: Exception) -> DatabaseUnavailable:

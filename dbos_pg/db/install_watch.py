@@ -26,12 +26,12 @@ LOOKS = 3
 @contextmanager
 def cut_if_silent(conn: psycopg.Connection[Any]) -> Iterator[None]:
     """Raises DatabaseUnavailable if the block goes on while no install is seen at work."""
-    settings: Settings = {
-        **conn.info.get_parameters(),
-        "password": conn.info.password or None,
-        "connect_timeout": 5,
-        "autocommit": True,
-    }
+    settings = Settings(
+        conn.info.get_parameters(),
+        password=conn.info.password or None,
+        connect_timeout=5,
+        autocommit=True,
+    )
     is_over, is_cut = threading.Event(), threading.Event()
 
     def watch(peer: socket.socket) -> None:

@@ -102,7 +102,7 @@ class Link:
         if self._is_urgent:
             # An attempt that began in an outage may hang on after it.
             seconds = min(timeout_from_conninfo(settings), max(round(patience), 2))
-            settings = {**settings, "connect_timeout": seconds}
+            settings = Settings(settings, connect_timeout=seconds)
         return open_connection(settings, patience)
 
     def _prepare(self, connection: Connection) -> None:

@@ -28,7 +28,7 @@ SLOW_LOOK_SECONDS = 3
 
 class StallDetector:
     def __init__(self, settings: Settings) -> None:
-        self._settings: Settings = {**settings, "connect_timeout": 2}
+        self._settings = Settings(settings, connect_timeout=2)
         self._watched: weakref.WeakSet[Watched] = weakref.WeakSet()
         self._lock = threading.Lock()
         self._suspects: set[tuple[Watched, float | None]] = set()

@@ -127,7 +127,7 @@ class OneConnection:
 
     def __init__(self, settings: Settings, stall_detector: StallDetector) -> None:
         self._stall_detector = stall_detector
-        self._settings: Settings = {**for_psycopg(settings), "prepare_threshold": None}
+        self._settings: dict[str, Any] = {**for_psycopg(settings), "prepare_threshold": None}
 
     def perform(self) -> StepConnection:
         connection = StepConnection.connect(**self._settings)

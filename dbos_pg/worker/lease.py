@@ -70,7 +70,7 @@ class Lease:
         self._link.close()
         self._thread.stop(timeout=1)
         call = Call("retire_worker", worker_id=self.worker_id)
-        settings = {**self._settings, "connect_timeout": 2}
+        settings = Settings(self._settings, connect_timeout=2)
         try:
             with closing(open_connection(settings, patience=5)) as connection:
                 connection.rows(call.statement, call.parameters)
