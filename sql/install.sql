@@ -20,6 +20,14 @@ declare
     -- How long other calls may be made to queue behind this one, at first.
     v_least_patience constant interval := {patience};
     v_patience interval := v_least_patience;
+    -- The official Python SDK migrates under this key, whatever the schema, and so does `dbos`.
+    v_official_key constant bigint := 1234567890;
+    v_key constant bigint := {lock_key};
+    -- These are null for `dbos`. A schema of another name may hold objects of the user's.
+    v_own_relations constant name[] := {relations};
+    v_own_names constant name[] := {names};
+    v_official_names constant name[] := {official_names};
+    v_taken text;
     v_owner name;
     v_installed record;
     v_file text;
@@ -39,8 +47,8 @@ begin
         perform set_config('transaction_timeout', '0', true);
     end if;
     perform set_config('lock_timeout', v_turn_timeout, true);
-    -- The official Python SDK migrates under the same key, so the two take turns.
-    perform pg_advisory_xact_lock(1234567890);
+    perform pg_advisory_xact_lock(v_key);
+    perform pg_advisory_xact_lock_shared(v_official_key) where v_key <> v_official_key;
     perform set_config('lock_timeout', v_lock_timeout, true);
 
     -- An administrator touches the tables only as their owner, to whom all that is added belongs.
@@ -69,6 +77,25 @@ begin
         select from pg_catalog.pg_tables
         where schemaname = 'dbos' and tablename = 'dbos_pg_migrations'
     ) then
+        if v_own_names is not null and has_schema_privilege('public', 'dbos', 'create') then
+            raise exception 'every role may create in it, and so take over its functions'
+                using errcode = 'object_not_in_prerequisite_state',
+                    hint = 'Name another, or run: revoke create on schema dbos from public;';
+        end if;
+        with present (name) as (
+            select relname from pg_catalog.pg_class where relnamespace = 'dbos'::regnamespace
+            union
+            select proname from pg_catalog.pg_proc where pronamespace = 'dbos'::regnamespace
+        )
+        select string_agg(name, ', ' order by name) into v_taken from present
+        where name = any(v_own_names) and not (
+            name = any(v_official_names) and 'dbos_migrations' in (select name from present)
+        );
+        if v_taken is not null then
+            raise exception 'it has objects with names that dbos_pg needs: %', v_taken
+                using errcode = 'duplicate_object', hint = 'Name a schema that has none.';
+        end if;
+
         create table dbos.dbos_pg_migrations (
             only_row boolean primary key default true constraint has_one_row check (only_row),
             migration integer not null,
@@ -103,6 +130,7 @@ begin
         select own.oid from pg_catalog.pg_class as own
         where own.relnamespace = 'dbos'::regnamespace and own.relkind in ('r', 'v')
             and own.relname <> 'dbos_pg_migrations' and pg_has_role(own.relowner, 'usage')
+            and (v_own_relations is null or own.relname = any(v_own_relations))
     );
     v_locks := array(
         select case relkind
@@ -255,7 +283,8 @@ exception when lock_not_available then
             where here.datname = current_database() and held.granted
                 and held.pid is distinct from pg_backend_pid()
                 and (
-                    held.locktype = 'advisory' and (held.classid, held.objid) = (0, 1234567890)
+                    held.locktype = 'advisory' and (held.classid::bigint << 32 | held.objid::bigint)
+                        in (v_key, v_official_key)
                     or held.virtualtransaction = any(v_holders)
                     or cardinality(v_holders) = 0 and held.relation = any(v_relations)
                     -- Another migration may be waiting for it.

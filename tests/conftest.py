@@ -2,6 +2,7 @@
 
 With AWKWARD=1, the product connects as an owner who is no superuser, to databases with the defaults
 of tests/support/awkward.py. `db` and `connect()` stay the superuser's, with plain settings.
+With ODD_SCHEMA=1, the engine is in a schema whose name needs every kind of quoting.
 """
 
 import os
@@ -18,9 +19,11 @@ from dbos_pg.devserver import DevServer
 from dbos_pg.devserver.server import SUPERUSER
 from tests.support.apps import app, make_app  # noqa: F401
 from tests.support.awkward import as_superuser, make_awkward
+from tests.support.odd_schema import use_odd_schema
 from tests.support.processes import Process
 
 IS_AWKWARD = os.environ.get("AWKWARD", "") not in ("", "0")
+HAS_ODD_SCHEMA = os.environ.get("ODD_SCHEMA", "") not in ("", "0")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -28,9 +31,13 @@ def _no_outside_database():
     """Keep tests, and the processes that they start, away from the developer's own database."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name == "DBOS_DATABASE_URL" or (name.startswith("PG") and name != "PG_BIN"):
+            if name in ("DBOS_DATABASE_URL", "DBOS_SCHEMA") or (
+                name.startswith("PG") and name != "PG_BIN"
+            ):
                 patch.delenv(name)
         patch.setenv("PGHOST", "/nonexistent")
+        if HAS_ODD_SCHEMA:
+            use_odd_schema(patch)
         yield
 
 

@@ -48,6 +48,7 @@ from dbos_pg.db.connection import (
 from dbos_pg.db.database import explained
 from dbos_pg.db.engine import Engine
 from dbos_pg.db.installer import install, require_installed
+from dbos_pg.db.schema_name import checked_schema, quoted
 from dbos_pg.errors import (
     DBOSError,
     InvalidArgument,
@@ -79,6 +80,7 @@ class DBOS(Producing, Messaging, Managing, BulkActions, Listing, Queueing, Sched
     `reserialize`, a workflow enqueued as portable JSON moves to its own format as it starts.
     `middleware` wraps starts, runs and steps, and `context_vars` travel with each workflow.
     A `connection_source` stands in for `database_url`, and lends its callers' connections.
+    `schema` holds the engine: without it, DBOS_SCHEMA or `dbos`.
     """
 
     def __init__(
@@ -86,6 +88,7 @@ class DBOS(Producing, Messaging, Managing, BulkActions, Listing, Queueing, Sched
         name: str,
         database_url: str | None = None,
         *,
+        schema: str | None = None,
         version: str | None = None,
         executor_id: str | None = None,
         migrate: bool = True,
@@ -107,6 +110,7 @@ class DBOS(Producing, Messaging, Managing, BulkActions, Listing, Queueing, Sched
         require_text(name=name, database_url=database_url, version=version, executor_id=executor_id)
         require_text(direct_url=direct_url)
         checked_pool_mode(pool_mode)
+        self._schema = None if schema is None else checked_schema(schema)
         self.name = self._application = name
         if not isinstance(connection_source, ConnectionSource | None):
             raise InvalidArgument("connection_source must be an instance of a ConnectionSource")
@@ -183,9 +187,18 @@ class DBOS(Producing, Messaging, Managing, BulkActions, Listing, Queueing, Sched
         )
         self._declare("schedule", name, call)
 
+    @property
+    def schema(self) -> str:
+        """The name of the schema that holds the engine."""
+        worker = self._worker
+        # Like the URL, the environment's is read as late as can be.
+        return checked_schema(self._schema) if worker is None else worker.engine.settings.schema
+
     def migrate(self) -> bool:
         """Install or upgrade the schema, with no launch. True if that changed anything."""
-        settings = connection_settings(self._own_url(), pool_mode=self._pool_mode)
+        settings = connection_settings(
+            self._own_url(), pool_mode=self._pool_mode, schema=self.schema
+        )
         with closing(open_connection(settings)) as connection:
             return install(connection)
 
@@ -300,9 +313,11 @@ class DBOS(Producing, Messaging, Managing, BulkActions, Listing, Queueing, Sched
             # A launch that replaces the app's URL leaves behind what went with it.
             pool_mode, direct_url = pool_mode or self._pool_mode, direct_url or self._direct_url
         settings = named_for_worker(
-            connection_settings(database_url or self._own_url(), pool_mode=pool_mode)
+            connection_settings(
+                database_url or self._own_url(), pool_mode=pool_mode, schema=self.schema
+            )
         )
-        direct = direct_settings(direct_url)
+        direct = direct_settings(direct_url, settings.schema)
         with self._lifecycle:
             if self._worker in launched:
                 return
@@ -337,12 +352,12 @@ class DBOS(Producing, Messaging, Managing, BulkActions, Listing, Queueing, Sched
             role = sql.quote(connection.info.user)
             raise DBOSError(
                 f"{error.diag.message_primary}. To let this role run a worker, the schema's owner "
-                f"must call: select dbos.grant_access({role}, 'worker');"
+                f"must call: select {quoted(connection.schema)}.grant_access({role}, 'worker');"
             ) from None
         except psycopg.Error as error:
             if is_outage(error, connection) or isinstance(error, psycopg.errors.QueryCanceled):
                 raise unavailable(error) from None
-            raise explained(error) from None
+            raise explained(error, connection.schema) from None
 
     def _dismantle(self, worker: Worker, grace: float) -> None:
         try:

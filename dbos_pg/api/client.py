@@ -28,6 +28,7 @@ class Client(Producing, Messaging, Managing, BulkActions, Listing, Queueing, Sch
 
     `strict` refuses what would otherwise only be warned of, such as a value that loses data.
     `middleware` wraps its starts, and `context_vars` are stored with them.
+    `schema` holds the engine: without it, DBOS_SCHEMA or `dbos`.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class Client(Producing, Messaging, Managing, BulkActions, Listing, Queueing, Sch
         database_url: str | None = None,
         application: str | None = None,
         *,
+        schema: str | None = None,
         serializer: Serializers = None,
         pool_size: int = 8,
         pool_mode: PoolMode | None = None,
@@ -45,8 +47,8 @@ class Client(Producing, Messaging, Managing, BulkActions, Listing, Queueing, Sch
     ) -> None:
         require_text(database_url=database_url, application=application, direct_url=direct_url)
         self.application = self._application = application
-        self._settings = connection_settings(database_url, pool_mode=pool_mode)
-        self._direct = direct_settings(direct_url)
+        self._settings = connection_settings(database_url, pool_mode=pool_mode, schema=schema)
+        self._direct = direct_settings(direct_url, self.schema)
         self._pool_size = require_count("pool_size", pool_size)
         self._is_strict = bool(strict)
         self._formats = Formats(serializer, is_strict=strict, context_vars=context_vars)
@@ -54,6 +56,11 @@ class Client(Producing, Messaging, Managing, BulkActions, Listing, Queueing, Sch
         self._open_engine: Engine | None = None
         self._is_closed = False
         self._lock = threading.Lock()
+
+    @property
+    def schema(self) -> str:
+        """The name of the schema that holds the engine."""
+        return self._settings.schema
 
     def close(self) -> None:
         """Close its connections. Later calls raise NotLaunched. Safe to repeat."""

@@ -32,6 +32,11 @@ class EngineAccess(ABC):
     _is_strict: bool
     _source: ConnectionSource | None = None
 
+    @property
+    @abstractmethod
+    def schema(self) -> str:
+        """The name of the schema that holds the engine."""
+
     @abstractmethod
     def _engine(self) -> Engine:
         """Raises NotLaunched if there is none."""
@@ -74,7 +79,7 @@ class EngineAccess(ABC):
         self, action: Callable[[Connection], Any], *, may_repeat: bool = True
     ) -> Operation[Any]:
         if self._source is not None and (yield from self._borrows()):
-            work = partial(use_borrowed, self._source, action)
+            work = partial(use_borrowed, self._source, self.schema, action)
             return (yield OnCallersThread(self._source, work))
         engine = yield from self._connect()
         return (yield from self._patiently(engine.database.use(action, may_repeat=may_repeat)))

@@ -159,7 +159,7 @@ class Messaging(EngineAccess):
         size = sum(len(each["message"]) for each in encoded)
         sending: Operation[Any]
         if connection is not None:
-            sending = call_in_transaction(connection, _submission(encoded))
+            sending = call_in_transaction(connection, _submission(encoded), self.schema)
         elif isinstance(here, Run):
             sending = Act(here, name, "send", messages=encoded).perform(size=size, may_wait=True)
         elif isinstance(here, StepAttempt):

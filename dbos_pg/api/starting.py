@@ -80,7 +80,7 @@ def _submit(access: EngineAccess, request: Item, connection: Any) -> Operation[l
     if connection is None:
         [(ids,)] = yield from access._call(call)
     else:
-        [(ids,)] = yield from call_in_transaction(connection, call)
+        [(ids,)] = yield from call_in_transaction(connection, call, access.schema)
     return list(ids)
 
 

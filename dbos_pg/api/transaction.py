@@ -33,6 +33,7 @@ from dbos_pg.calls.twins import (
     warn_if_in_stray_thread,
 )
 from dbos_pg.core.operations import Operation, drive, just, mapped
+from dbos_pg.db.connection import Settings
 from dbos_pg.db.step_sessions import beginning
 from dbos_pg.db.transactions import OneConnection
 from dbos_pg.errors import InvalidArgument, NotLaunched
@@ -216,7 +217,7 @@ def _alone(declared: _Declared, here: Place | None, args: Any, kwargs: Any) -> O
     supplied = declared.supplied()
     body = _body(declared, supplied, args, kwargs)
     if supplied is not None:
-        return transact_unrecorded(supplied, beginning(supplied.opening, {}), body, here)
+        return transact_unrecorded(supplied, beginning(supplied.opening, Settings()), body, here)
     workers = list(launched) if here is None else [here.run.host]
     if len(workers) != 1:
         raise NotLaunched(

@@ -70,6 +70,6 @@ def _outcome(run: Run, connection: Connection, action: Action) -> Item:
     except DBOSError as refusal:
         return {"error": format.dump_error(refusal)}
     except psycopg.Error as error:
-        if (known := as_refusal(error)) is None:
+        if (known := as_refusal(error, connection.schema)) is None:
             raise
         return {"error": format.dump_error(known)}

@@ -22,6 +22,7 @@ from dbos_pg.db import step_sessions
 from dbos_pg.db.callers_transaction import Execute
 from dbos_pg.db.calls import Call, to_json
 from dbos_pg.db.connection import unavailable
+from dbos_pg.db.schema_name import rename_statement
 from dbos_pg.db.transactions import AnyConnection, OneConnection, TransactionPools
 from dbos_pg.errors import DatabaseUnavailable
 from dbos_pg.run.context import Place
@@ -89,6 +90,7 @@ def transact(
 ) -> Operation[Recorded]:
     call, pools = asked.call, run.host.transactions
     opening = f"begin isolation level {level}" if supplied is None else supplied.opening
+    schema = run.host.engine.settings.schema
     begin = step_sessions.beginning(opening, run.host.engine.settings, run.workflow_id)
     attempt = faults = refusals = 0
     callbacks: list[EndCallback] = []
@@ -114,7 +116,7 @@ def transact(
             yield from run.take_position(call, item)
             commit = Call("commit_step", step=to_json(run.signed(item)))
             [(verdict, completed_at)] = yield Execute(
-                connection, commit.statement, commit.parameters
+                connection, rename_statement(commit.statement, schema), commit.parameters
             )
         except psycopg.errors.QueryCanceled as error:
             # The statement was ours, so this is not the body's outcome.

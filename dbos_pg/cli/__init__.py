@@ -1,6 +1,5 @@
 """The `dbos-pg` command."""
 
-import os
 import sys
 from collections.abc import Sequence
 from importlib import metadata
@@ -17,6 +16,7 @@ from dbos_pg.cli.loading import load_app
 from dbos_pg.cli.options import DiscreetCommand, refuse_misplaced_url
 from dbos_pg.cli.output import reporting_errors
 from dbos_pg.cli.schema import migrate, schema
+from dbos_pg.cli.schema_option import environment, with_schema
 from dbos_pg.cli.status import status
 from dbos_pg.cli.timings import timings
 from dbos_pg.cli.ui import ui
@@ -31,20 +31,20 @@ cli = typer.Typer(
     # Its tracebacks can show local variables, and one of those is the database's URL.
     pretty_exceptions_enable=False,
 )
-cli.command(context_settings={"allow_interspersed_args": False})(dev)
-cli.command(context_settings={"allow_extra_args": True})(migrate)
-cli.command()(schema)
-cli.command(context_settings={"allow_extra_args": True})(worker)
-cli.command(cls=DiscreetCommand)(status)
-cli.command(cls=DiscreetCommand)(check)
-cli.command(cls=DiscreetCommand)(audit_log)
-cli.command(cls=DiscreetCommand)(timings)
+cli.command(context_settings={"allow_interspersed_args": False})(with_schema(dev))
+cli.command(context_settings={"allow_extra_args": True})(with_schema(migrate))
+cli.command()(with_schema(schema))
+cli.command(context_settings={"allow_extra_args": True})(with_schema(worker))
+cli.command(cls=DiscreetCommand)(with_schema(status))
+cli.command(cls=DiscreetCommand)(with_schema(check))
+cli.command(cls=DiscreetCommand)(with_schema(audit_log))
+cli.command(cls=DiscreetCommand)(with_schema(timings))
 cli.add_typer(workflow)
 cli.add_typer(bulk)
 cli.add_typer(queue)
 cli.add_typer(schedule)
-cli.command(context_settings={"allow_extra_args": True})(ui)
-cli.command(cls=DiscreetCommand)(demo)
+cli.command(context_settings={"allow_extra_args": True})(with_schema(ui))
+cli.command(cls=DiscreetCommand)(with_schema(demo))
 
 
 def _print_version(is_asked: bool) -> None:
@@ -70,27 +70,27 @@ def run_for_app(target: str, arguments: Sequence[str], *, program: str) -> None:
 
     A failure is reported, and raises SystemExit.
     """
-    words, before = list(arguments), os.environ.get("DBOS_DATABASE_URL")
+    words, variables = list(arguments), {}
     try:
         with reporting_errors():
             refuse_misplaced_url([program, *words])
             if words[:1] in (["worker"], ["check"]):
                 words.insert(1, target)
-            elif url := load_app(target)._own_url():
-                # As an option's default, the help would show its password.
-                os.environ["DBOS_DATABASE_URL"] = url
+            else:
+                app = load_app(target)
+                variables["DBOS_SCHEMA"] = app.schema
+                if url := app._own_url():
+                    # As an option's default, the help would show its password.
+                    variables["DBOS_DATABASE_URL"] = url
             try:
-                cli(words, prog_name=program)
+                with environment(**variables):
+                    cli(words, prog_name=program)
             except DBOSError as error:
                 error.args = (str(error).replace("`dbos-pg migrate", f"`{program} migrate"),)
                 raise
     except SystemExit as ending:
         if ending.code:
             raise
-    finally:
-        os.environ.pop("DBOS_DATABASE_URL", None)
-        if before is not None:
-            os.environ["DBOS_DATABASE_URL"] = before
 
 
 def main() -> None:

@@ -12,6 +12,7 @@ from dbos_pg.cli.loading import load_app
 from dbos_pg.cli.options import AsJson, DatabaseUrl, duration_option
 from dbos_pg.cli.output import progress, say
 from dbos_pg.cli.printing import Row, print_json, print_lines, print_note
+from dbos_pg.cli.schema_option import Schema
 from dbos_pg.cli.session import session
 
 DEFAULT_SECONDS_EACH = 10
@@ -31,6 +32,7 @@ def check(
     ] = None,
     as_json: AsJson = False,
     database_url: DatabaseUrl = None,
+    schema: Schema = None,
 ) -> None:
     """List the unfinished workflows that this code would strand or fail to replay."""
     seconds = DEFAULT_SECONDS_EACH if timeout is None else timeout.total_seconds()
@@ -38,8 +40,8 @@ def check(
     findings: list[Row] = []
     # What the app prints must not be taken for the report.
     with redirect_stdout(sys.stderr):
-        app = load_app(target)
-        with session(database_url or app._own_url()) as database:
+        app = load_app(target, schema)
+        with session(database_url or app._own_url(), app.schema) as database:
             survey = Survey(app, database.connection)
             ids = survey.workflow_ids(
                 with_parked=parked, with_other_versions=not skip_other_versions

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from dbos_pg.cli.dev import export_line
 from dbos_pg.cli.output import say
 from dbos_pg.cli.signals import StopSignals
 from dbos_pg.cli.ui import DEFAULT_PORT, Port, listen, require_extra, serve
@@ -53,7 +54,7 @@ def demo(
         cleanup.callback(customers.join)
         cleanup.callback(services.closing.set)
         address = f"http://{LOOPBACK}:{listener.getsockname()[1]}/"
-        say(f"For psql and dbos-pg, in another terminal: export DBOS_DATABASE_URL='{url}'")
+        say(f"For psql and dbos-pg, in another terminal: {export_line(url)}")
         say(f"The dashboard is at {address} until Ctrl-C, which deletes the database.")
         if opens_browser:
             # Some browsers return only when they are closed.
@@ -64,5 +65,5 @@ def demo(
 def _forget_other_databases() -> None:
     """The likes of DBOS_DIRECT_URL and PGHOSTADDR would take effect even beside our own URL."""
     for name in list(os.environ):
-        if name.startswith(("DBOS_", "PG")) and name != "PG_BIN":
+        if name.startswith(("DBOS_", "PG")) and name not in ("PG_BIN", "DBOS_SCHEMA"):
             del os.environ[name]

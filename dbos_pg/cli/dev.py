@@ -1,6 +1,7 @@
 """`dbos-pg dev`."""
 
 import os
+import shlex
 import signal
 import subprocess
 import time
@@ -14,6 +15,7 @@ from dbos_pg.cli.output import say
 from dbos_pg.cli.signals import POLL_SECONDS, StopSignals
 from dbos_pg.db.connection import connect
 from dbos_pg.db.installer import install
+from dbos_pg.db.schema_name import DEFAULT_SCHEMA, checked_schema
 from dbos_pg.devserver import DevServer, DevServerError
 from dbos_pg.errors import InvalidArgument
 
@@ -61,10 +63,17 @@ def _run(command: list[str], url: str) -> int:
     return status if status >= 0 else 128 - status
 
 
+def export_line(url: str) -> str:
+    """What points another terminal's commands at this engine."""
+    schema = checked_schema(None)
+    also = "" if schema == DEFAULT_SCHEMA else f" DBOS_SCHEMA={shlex.quote(schema)}"
+    return f"export DBOS_DATABASE_URL='{url}'{also}"
+
+
 def _wait(server: DevServer) -> None:
     signals = StopSignals()
     say("Postgres is ready, until Ctrl-C. In another terminal:")
-    typer.echo(f"export DBOS_DATABASE_URL='{server.url()}'")
+    typer.echo(export_line(server.url()))
     while not signals.received:
         if not server.is_running():
             raise DevServerError(f"Postgres has stopped. See {server.log_file}")

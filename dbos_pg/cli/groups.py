@@ -19,6 +19,7 @@ from dbos_pg.cli.dry_run import with_dry_run
 from dbos_pg.cli.family import family
 from dbos_pg.cli.filters import with_selection
 from dbos_pg.cli.options import DiscreetCommand
+from dbos_pg.cli.schema_option import with_schema
 
 # These only read, but for `ask` and `run`, which get nowhere unless they commit.
 _NO_DRY_RUN = {
@@ -31,7 +32,7 @@ def _group(name: str, help: str, **commands: Callable[..., None]) -> typer.Typer
     group = typer.Typer(name=name, help=help, no_args_is_help=True)
     for command, function in commands.items():
         add = group.command(command.replace("_", "-"), cls=DiscreetCommand)
-        add(function if command in _NO_DRY_RUN else with_dry_run(function))
+        add(with_schema(function if command in _NO_DRY_RUN else with_dry_run(function)))
     return group
 
 

@@ -9,8 +9,11 @@ from dbos_pg import DBOS
 from dbos_pg.errors import InvalidArgument
 
 
-def load_app(target: str) -> DBOS:
-    """Import the app, looking in the current directory first. Its module's errors pass through."""
+def load_app(target: str, schema: str | None = None) -> DBOS:
+    """Import the app, looking in the current directory first. Its module's errors pass through.
+
+    `schema` replaces the app's own.
+    """
     match = re.fullmatch(r"(\w[\w.-]*):(\w+)", target)
     if match is None or match[1].endswith(".py"):
         raise InvalidArgument("name the app as MODULE:APP, such as shop.main:app for shop/main.py")
@@ -29,4 +32,6 @@ def load_app(target: str) -> DBOS:
     app = getattr(module, attribute)
     if not isinstance(app, DBOS):
         raise InvalidArgument(f"{target} is a {type(app).__name__}, not a dbos_pg.DBOS")
+    if schema is not None:
+        app._schema = schema
     return app

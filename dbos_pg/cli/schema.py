@@ -9,6 +9,7 @@ from dbos_pg.cli.options import DatabaseUrl, duration_option, refuse_extra_argum
 from dbos_pg.cli.output import say
 from dbos_pg.db import installer
 from dbos_pg.db.connection import connect
+from dbos_pg.db.schema_name import quoted
 
 
 def migrate(
@@ -23,9 +24,10 @@ def migrate(
     refuse_extra_arguments(context)
     with connect(database_url) as connection:
         changed = installer.install(connection, None if wait is None else wait.total_seconds())
-    say("Migrated the dbos schema." if changed else "The dbos schema is up to date.")
+    name = quoted(connection.schema)
+    say(f"Migrated the {name} schema." if changed else f"The {name} schema is up to date.")
 
 
 def schema() -> None:
     """Print what migrate runs, as one SQL script for psql."""
-    typer.echo(installer.script(), nl=False)
+    typer.echo(installer.script().encode(), nl=False)

@@ -11,6 +11,7 @@ from dbos_pg.cli.printing import Row
 from dbos_pg.db.calls import UNCHANGED, Call
 from dbos_pg.db.connection import Connection, connect, log_notice
 from dbos_pg.db.database import explained
+from dbos_pg.db.schema_name import checked_schema, migrate_command, quoted
 from dbos_pg.errors import DBOSError, InvalidArgument, SchemaError, WorkflowNotFound
 
 # The engine's codes for an id or key that was used before, and for a destination that has ended.
@@ -53,14 +54,17 @@ class Session:
 
 
 @contextmanager
-def session(database_url: str | None) -> Iterator[Session]:
+def session(database_url: str | None, schema: str | None = None) -> Iterator[Session]:
+    schema = checked_schema(schema)
     try:
-        with connect(database_url) as connection:
+        with connect(database_url, schema) as connection:
             yield Session(connection)
     except (psycopg.errors.UndefinedTable, psycopg.errors.UndefinedFunction):
-        raise SchemaError("the dbos schema is missing or too old. Run `dbos-pg migrate`.") from None
+        raise SchemaError(
+            f"the {quoted(schema)} schema is missing or too old. Run {migrate_command(schema)}."
+        ) from None
     except psycopg.Error as error:
-        if isinstance(known := explained(error), DBOSError):
+        if isinstance(known := explained(error, schema), DBOSError):
             raise known from None
         raise DBOSError(error.diag.message_primary or str(error)) from None
     except UnicodeEncodeError:

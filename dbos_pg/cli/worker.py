@@ -13,6 +13,7 @@ from dbos_pg.cli.loading import load_app
 from dbos_pg.cli.logs import configure_logging
 from dbos_pg.cli.options import DatabaseUrl, refuse_extra_arguments, text_option
 from dbos_pg.cli.processes import ShouldStop, run_in_processes
+from dbos_pg.cli.schema_option import Schema
 from dbos_pg.cli.signals import POLL_SECONDS, StopSignals
 from dbos_pg.core.default_queue import stored_name
 from dbos_pg.db.connection import PoolMode, checked_pool_mode
@@ -41,6 +42,7 @@ def worker(
         typer.Option("--until-empty", help="Exit once no workflow is left that it could run."),
     ] = False,
     database_url: DatabaseUrl = None,
+    schema: Schema = None,
     direct_url: Annotated[
         str | None,
         text_option(
@@ -62,7 +64,7 @@ def worker(
     checked_pool_mode(pool_mode)
     names = [*map(stored_name, queues)] if queues else None
     mode = cast(PoolMode | None, pool_mode)
-    job = _Job(target, database_url, names, until_empty, mode, direct_url)
+    job = _Job(target, database_url, names, until_empty, mode, direct_url, schema)
     if processes == 1:
         signals = StopSignals()
         job.serve(lambda: signals.received)
@@ -80,10 +82,11 @@ class _Job:
     until_empty: bool
     pool_mode: PoolMode | None
     direct_url: str | None
+    schema: str | None
 
     def serve(self, should_stop: ShouldStop) -> None:
         relax_collector()
-        app = load_app(self.target)
+        app = load_app(self.target, self.schema)
         configure_logging()
         app.launch(
             self.database_url,

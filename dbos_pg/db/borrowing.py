@@ -10,7 +10,7 @@ import psycopg
 from psycopg.pq import Format, TransactionStatus
 from psycopg.rows import tuple_row
 
-from dbos_pg.db.connection import Connection, log_notice
+from dbos_pg.db.connection import Connection, cursor_class, log_notice
 from dbos_pg.db.database import explained
 
 T = TypeVar("T")
@@ -44,10 +44,10 @@ class OnCallersThread:
         return await self._source.to_thread(self.perform)
 
 
-def use_borrowed(source: ConnectionSource, action: Callable[[Connection], T]) -> T:
+def use_borrowed(source: ConnectionSource, schema: str, action: Callable[[Connection], T]) -> T:
     """A refusal leaves the transaction usable, since ORMs would "commit" an aborted one."""
     with source.lend() as driver:
-        borrowed = _Borrowed(driver)
+        borrowed = _Borrowed(driver, schema)
         driver.add_notice_handler(log_notice)
         try:
             borrowed.guard("savepoint dbos_pg")
@@ -58,7 +58,7 @@ def use_borrowed(source: ConnectionSource, action: Callable[[Connection], T]) ->
                     borrowed.guard("rollback to savepoint dbos_pg")
                 borrowed.guard("release savepoint dbos_pg")
         except psycopg.Error as error:
-            raise explained(error) from None
+            raise explained(error, schema) from None
         finally:
             driver.remove_notice_handler(log_notice)
 
@@ -66,8 +66,8 @@ def use_borrowed(source: ConnectionSource, action: Callable[[Connection], T]) ->
 class _Borrowed:
     """What actions use of a `Connection`, whatever cursors and loaders the lender prefers."""
 
-    def __init__(self, driver: psycopg.Connection[Any]) -> None:
-        self._driver = driver
+    def __init__(self, driver: psycopg.Connection[Any], schema: str) -> None:
+        self._driver, self.schema = driver, schema
         is_idle = driver.info.transaction_status == TransactionStatus.IDLE
         self._in_transaction = not (driver.autocommit and is_idle)
 
@@ -76,7 +76,7 @@ class _Borrowed:
             self.execute(statement)
 
     def cursor(self, *, binary: bool = False, row_factory: Any = tuple_row) -> psycopg.Cursor[Any]:
-        cursor = psycopg.Cursor(self._driver, row_factory=row_factory)
+        cursor = cursor_class(self.schema)(self._driver, row_factory=row_factory)
         cursor.format = Format.BINARY if binary else Format.TEXT
         for name in ("json", "jsonb", "timestamptz"):
             usual = psycopg.adapters.get_loader(psycopg.adapters.types[name].oid, cursor.format)

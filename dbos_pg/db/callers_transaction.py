@@ -12,12 +12,13 @@ from dbos_pg.core.operations import Operation
 from dbos_pg.db.calls import Call
 from dbos_pg.db.connection import log_notice
 from dbos_pg.db.database import explained
+from dbos_pg.db.schema_name import rename_statement
 from dbos_pg.errors import InvalidArgument
 
 _Driver = psycopg.Connection[Any] | psycopg.AsyncConnection[Any]
 
 
-def call_in_transaction(connection: Any, call: Call) -> Operation[list[Any]]:
+def call_in_transaction(connection: Any, call: Call, schema: str) -> Operation[list[Any]]:
     """A refusal leaves the transaction usable, since ORMs would "commit" an aborted one."""
     driver: _Driver = yield _Unwrap(connection)
     is_guarded = not driver.autocommit or driver.info.transaction_status != TransactionStatus.IDLE
@@ -25,12 +26,14 @@ def call_in_transaction(connection: Any, call: Call) -> Operation[list[Any]]:
         yield Execute(driver, "savepoint dbos_pg")
     driver.add_notice_handler(log_notice)
     try:
-        rows: list[Any] = yield Execute(driver, call.statement, call.parameters)
+        rows: list[Any] = yield Execute(
+            driver, rename_statement(call.statement, schema), call.parameters
+        )
     except psycopg.Error as error:
         if is_guarded and not driver.closed:
             yield Execute(driver, "rollback to savepoint dbos_pg")
             yield Execute(driver, "release savepoint dbos_pg")
-        raise explained(error) from None
+        raise explained(error, schema) from None
     finally:
         driver.remove_notice_handler(log_notice)
     if is_guarded:

@@ -8,6 +8,8 @@ import psycopg
 
 from dbos_pg import errors
 from dbos_pg.db.connection import Connection
+from dbos_pg.db.own_names import relation_names
+from dbos_pg.db.schema_name import DEFAULT_SCHEMA
 
 to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
@@ -52,11 +54,11 @@ def _statement(function: str, parameters: tuple[str, ...]) -> str:
     return f"select * from dbos.{function}({', '.join(f'{name} => %s' for name in parameters)})"
 
 
-def as_refusal(error: psycopg.Error) -> errors.DBOSError | None:
+def as_refusal(error: psycopg.Error, schema: str) -> errors.DBOSError | None:
     """Our error for a refusal by one of our functions. None for any other failure."""
     code, diagnostic = error.sqlstate or "", error.diag
     message = diagnostic.message_primary or str(error)
-    if code in ("23503", "23505") and diagnostic.schema_name not in (None, "dbos"):
+    if code in ("23503", "23505") and _is_about_users_table(diagnostic, schema):
         # A user's own constraint, such as a foreign key to a workflow that was to be deleted.
         return errors.InvalidArgument(message)
     if code == "23505":
@@ -71,6 +73,12 @@ def as_refusal(error: psycopg.Error) -> errors.DBOSError | None:
     if diagnostic.message_hint:
         refusal.add_note(diagnostic.message_hint)
     return refusal
+
+
+def _is_about_users_table(diagnostic: psycopg.errors.Diagnostic, schema: str) -> bool:
+    if diagnostic.schema_name != schema:
+        return diagnostic.schema_name is not None
+    return schema != DEFAULT_SCHEMA and diagnostic.table_name not in relation_names()
 
 
 def is_stale_statement(error: psycopg.Error) -> bool:

@@ -297,6 +297,13 @@ def connect(database_url: str | None, schema: str | None = None) -> Connection:
     return open_connection(connection_settings(database_url, schema=schema))
 
 
+def schema_of(connection: psycopg.Connection[Any], given: str | None = None) -> str:
+    """The schema that is given, else that of a connection of ours, else the usual one."""
+    if given is None and isinstance(connection, Connection):
+        return connection.schema
+    return checked_schema(given)
+
+
 def unavailable(error: Exception) -> DatabaseUnavailable:
     if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
         return DatabaseUnavailable(

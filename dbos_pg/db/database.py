@@ -10,8 +10,9 @@ from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 from dbos_pg.core.threads import ThreadPool
 from dbos_pg.db.calls import Call, as_refusal, is_outage, is_stale_statement
 from dbos_pg.db.connection import Connection, Settings, unavailable
+from dbos_pg.db.schema_name import not_installed
 from dbos_pg.db.stall_detection import StallDetector
-from dbos_pg.errors import DatabaseUnavailable, NotLaunched, SchemaError
+from dbos_pg.errors import DatabaseUnavailable, NotLaunched
 
 T = TypeVar("T")
 WAIT_FOR_CONNECTION_SECONDS = 10
@@ -81,7 +82,7 @@ class Database:
                 return action(connection)
             except psycopg.Error as error:
                 if (cancelled := _cancelled(error)) or not is_outage(error, connection):
-                    raise cancelled or explained(error) from None
+                    raise cancelled or explained(error, connection.schema) from None
                 is_in_doubt = connection.closed or (error.sqlstate or "").startswith("08")
                 connection.close()
                 if is_in_doubt and not may_repeat:
@@ -125,7 +126,7 @@ def _reply_lost(error: Exception) -> ReplyLost:
     return ReplyLost(f"the connection failed, and the call may have taken effect: {cause}")
 
 
-def explained(error: psycopg.Error) -> Exception:
+def explained(error: psycopg.Error, schema: str) -> Exception:
     if isinstance(error, psycopg.errors.InvalidSchemaName):
-        return SchemaError("dbos_pg is not installed in this database. Run `dbos-pg migrate`.")
-    return as_refusal(error) or error
+        return not_installed(schema)
+    return as_refusal(error, schema) or error

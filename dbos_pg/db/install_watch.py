@@ -4,6 +4,7 @@ An install may rightly say nothing for hours, and the functions that stall detec
 exist yet. But it holds its lock only while at work, since the server ends it if it idles.
 """
 
+import hashlib
 import os
 import socket
 import threading
@@ -14,6 +15,7 @@ from typing import Any
 import psycopg
 
 from dbos_pg.db.connection import Settings, open_connection
+from dbos_pg.db.schema_name import DEFAULT_SCHEMA, quoted
 from dbos_pg.errors import DatabaseUnavailable
 
 # The official Python SDK migrates under the same key.
@@ -23,14 +25,22 @@ LOOK_SECONDS = 5.0
 LOOKS = 3
 
 
+def install_lock(schema: str) -> int:
+    """An install in any schema but `dbos` also holds INSTALL_LOCK, in shared mode."""
+    if schema == DEFAULT_SCHEMA:
+        return INSTALL_LOCK
+    return int.from_bytes(hashlib.sha256(f"dbos_pg install {schema}".encode()).digest()[:7])
+
+
 @contextmanager
-def cut_if_silent(conn: psycopg.Connection[Any]) -> Iterator[None]:
+def cut_if_silent(conn: psycopg.Connection[Any], schema: str) -> Iterator[None]:
     """Raises DatabaseUnavailable if the block goes on while no install is seen at work."""
     settings = Settings(
         conn.info.get_parameters(),
         password=conn.info.password or None,
         connect_timeout=5,
         autocommit=True,
+        schema=schema,
     )
     is_over, is_cut = threading.Event(), threading.Event()
 
@@ -52,8 +62,8 @@ def cut_if_silent(conn: psycopg.Connection[Any]) -> Iterator[None]:
         except psycopg.OperationalError:
             if is_cut.is_set():
                 raise DatabaseUnavailable(
-                    "the connection went silent while the dbos schema was read or installed. "
-                    "It is safe to try again."
+                    f"the connection went silent while the {quoted(schema)} schema was read or "
+                    "installed. It is safe to try again."
                 ) from None
             raise
         finally:
@@ -64,7 +74,8 @@ def _is_any_install_at_work(settings: Settings) -> bool:
     try:
         with closing(open_connection(settings, LOOK_SECONDS)) as connection:
             [(is_free,)] = connection.rows(
-                "select pg_catalog.pg_try_advisory_xact_lock_shared(%s)", [INSTALL_LOCK]
+                "select pg_catalog.pg_try_advisory_xact_lock_shared(%s)",
+                [install_lock(settings.schema)],
             )
             return not is_free
     except (DatabaseUnavailable, psycopg.Error):

@@ -11,10 +11,20 @@ import psycopg
 from psycopg import sql
 from psycopg.rows import scalar_row, tuple_row
 
-from dbos_pg.db.install_watch import INSTALL_LOCK, cut_if_silent
+from dbos_pg.db import own_names
+from dbos_pg.db.connection import schema_of
+from dbos_pg.db.install_watch import INSTALL_LOCK, cut_if_silent, install_lock
+from dbos_pg.db.schema_name import (
+    DEFAULT_SCHEMA,
+    checked_schema,
+    migrate_command,
+    not_installed,
+    quoted,
+    rename,
+)
 from dbos_pg.errors import DatabaseUnavailable, InvalidArgument, SchemaError
 
-SQL_DIRECTORY = Path(__file__).parent.parent / "sql"
+SQL_DIRECTORY = own_names.SQL_DIRECTORY
 # In the order that they are applied.
 DEFINITION_FOLDERS = ("functions", "settings", "views", "grants")
 LOCK_TIMEOUT_SECONDS = 10.0
@@ -30,7 +40,7 @@ _OWNER = """
     from pg_catalog.pg_class as own
     inner join pg_catalog.pg_namespace as home on own.relnamespace = home.oid
     cross join (select %s::text) as way (name)
-    where home.nspname = 'dbos' and own.relname = 'dbos_pg_migrations'
+    where home.nspname = %s and own.relname = 'dbos_pg_migrations'
 """
 
 
@@ -50,7 +60,9 @@ class Level(NamedTuple):
 NOT_INSTALLED = Level(0, 0)
 
 
-def install(conn: psycopg.Connection[Any], wait: float | None = None) -> bool:
+def install(
+    conn: psycopg.Connection[Any], wait: float | None = None, schema: str | None = None
+) -> bool:
     """Bring the schema up to this release, and return whether that changed anything.
 
     `conn` must be in autocommit mode. A database that is up to date is only read. `wait` is how
@@ -60,34 +72,40 @@ def install(conn: psycopg.Connection[Any], wait: float | None = None) -> bool:
     wait = LOCK_TIMEOUT_SECONDS if wait is None else wait
     if not 0.001 <= wait <= LONGEST_WAIT_SECONDS:
         raise InvalidArgument("wait must be between a millisecond and a week")
-    with _explaining_failure(conn, "install"):
-        if _installed_level(conn).covers(_release_level()):
+    schema = schema_of(conn, schema)
+    with _explaining_failure(conn, schema, "install"):
+        if _installed_level(conn, schema).covers(_release_level()):
             return False
-        statements = _statements(wait, turn_timeout="1ms")
-        with _taking_turn(conn, wait):
-            conn.execute(statements, prepare=False)
+        statements = _statements(schema, wait, turn_timeout="1ms")
+        with _taking_turn(conn, schema, wait):
+            conn.execute(sql.SQL(statements), prepare=False)
             # Another process may have done the work while this one waited for the lock.
             return _ask(conn, "select pg_catalog.pg_current_xact_id_if_assigned() is not null")
 
 
-def require_installed(conn: psycopg.Connection[Any]) -> None:
+def require_installed(conn: psycopg.Connection[Any], schema: str | None = None) -> None:
     """Raise SchemaError unless the schema is at this release's level, or a later one."""
-    with _explaining_failure(conn, "read"):
-        installed = _installed_level(conn)
+    schema = schema_of(conn, schema)
+    with _explaining_failure(conn, schema, "read"):
+        installed = _installed_level(conn, schema)
     needed = _release_level()
     if installed == NOT_INSTALLED:
-        raise SchemaError("dbos_pg is not installed in this database. Run `dbos-pg migrate`.")
+        raise not_installed(schema)
     if not installed.covers(needed):
         raise SchemaError(
-            f"the dbos schema is at {installed}, and this release needs {needed}. "
-            "Run `dbos-pg migrate`."
+            f"the {quoted(schema)} schema is at {installed}, and this release needs {needed}. "
+            f"Run {migrate_command(schema)}."
         )
 
 
-def script() -> str:
+def script(schema: str | None = None) -> str:
     """Return what `install` runs, as one SQL script."""
-    statements = _statements(LOCK_TIMEOUT_SECONDS, turn_timeout=f"{LOCK_TIMEOUT_SECONDS:g}s")
-    return f"begin;\n\n{statements.as_string()}\ncommit;\n"
+    schema = checked_schema(schema)
+    encoding = "" if schema.isascii() else "set client_encoding = 'utf8';\n"
+    statements = _statements(
+        schema, LOCK_TIMEOUT_SECONDS, turn_timeout=f"{LOCK_TIMEOUT_SECONDS:g}s"
+    )
+    return f"{encoding}begin;\n\n{statements}\ncommit;\n"
 
 
 def migration_files() -> list[Path]:
@@ -105,31 +123,35 @@ def _release_level() -> Level:
     return Level(len(migration_files()), int(revision))
 
 
-def _installed_level(conn: psycopg.Connection[Any]) -> Level:
+def _installed_level(conn: psycopg.Connection[Any], schema: str) -> Level:
     way = "set" if conn.info.server_version >= 160000 else "member"
-    with _transaction(conn), conn.cursor(row_factory=tuple_row) as cursor:
-        found = cursor.execute(_OWNER, [way], prepare=False).fetchone()
+    with _transaction(conn, schema), conn.cursor(row_factory=tuple_row) as cursor:
+        found = cursor.execute(_OWNER, [way, schema], prepare=False).fetchone()
         if found is None:
             return NOT_INSTALLED
         may_act_as_owner, owner = found
         # An administrator may have no right to the table, or rights that its owner must not get.
         if may_act_as_owner:
             cursor.execute(sql.SQL("set local role {}").format(sql.Identifier(owner)))
-        row = cursor.execute("select migration, revision from dbos.dbos_pg_migrations").fetchone()
+        level = rename("select migration, revision from dbos.dbos_pg_migrations", schema)
+        row = cursor.execute(sql.SQL(level)).fetchone()
         return Level(*row) if row else NOT_INSTALLED
 
 
 @contextmanager
-def _taking_turn(conn: psycopg.Connection[Any], seconds: float) -> Iterator[None]:
+def _taking_turn(conn: psycopg.Connection[Any], schema: str, seconds: float) -> Iterator[None]:
     """A transaction that has the install lock, unless time ran out.
 
     It polls, since an official SDK's `create index concurrently` would wait for a transaction
     that queued for the lock, while that SDK holds it.
     """
+    attempt = f"select pg_catalog.pg_try_advisory_xact_lock({install_lock(schema)})"
+    if schema != DEFAULT_SCHEMA:
+        attempt += f" and pg_catalog.pg_try_advisory_xact_lock_shared({INSTALL_LOCK})"
     give_up_at = time.monotonic() + seconds
     while True:
-        with _transaction(conn):
-            has_turn = _ask(conn, f"select pg_catalog.pg_try_advisory_xact_lock({INSTALL_LOCK})")
+        with _transaction(conn, schema):
+            has_turn = _ask(conn, attempt)
             if has_turn or time.monotonic() >= give_up_at:
                 yield
                 return
@@ -137,8 +159,8 @@ def _taking_turn(conn: psycopg.Connection[Any], seconds: float) -> Iterator[None
 
 
 @contextmanager
-def _transaction(conn: psycopg.Connection[Any]) -> Iterator[None]:
-    with cut_if_silent(conn), conn.transaction():
+def _transaction(conn: psycopg.Connection[Any], schema: str) -> Iterator[None]:
+    with cut_if_silent(conn, schema), conn.transaction():
         conn.execute(
             "set local transaction_isolation = 'read committed'; set local statement_timeout = 0; "
             "set local idle_in_transaction_session_timeout = '10s'",
@@ -152,16 +174,22 @@ def _ask(conn: psycopg.Connection[Any], question: str) -> bool:
         return bool(cursor.execute(question, prepare=False).fetchone())
 
 
-def _statements(wait: float, turn_timeout: str) -> sql.Composed:
+def _statements(schema: str, wait: float, turn_timeout: str) -> str:
     template = sql.SQL((SQL_DIRECTORY / "install.sql").read_text(encoding="utf-8"))
-    return template.format(
+    may_be_shared = schema != DEFAULT_SCHEMA
+    filled = template.format(
         migrations=_quoted(migration_files()),
         definitions=_quoted(definition_files()),
         revision=_release_level().revision,
         turn_timeout=turn_timeout,
         lock_timeout=f"{wait:g}s",
         patience=f"{PATIENCE_SECONDS:g}s",
+        lock_key=install_lock(schema),
+        relations=own_names.relation_names() if may_be_shared else None,
+        names=own_names.all_names() if may_be_shared else None,
+        official_names=own_names.official_names() if may_be_shared else None,
     )
+    return rename(filled.as_string(), schema)
 
 
 def _quoted(files: list[Path]) -> sql.Composed:
@@ -193,11 +221,13 @@ def _with_signatures(text: str, signatures: dict[str, str]) -> str:
 
 
 @contextmanager
-def _explaining_failure(conn: psycopg.Connection[Any], verb: str) -> Iterator[None]:
+def _explaining_failure(conn: psycopg.Connection[Any], schema: str, verb: str) -> Iterator[None]:
     try:
         yield
     except psycopg.Error as error:
         reason = error.diag.message_primary or error
-        message = f"cannot {verb} the dbos schema: {reason}. {error.diag.message_hint or ''}"
+        message = (
+            f"cannot {verb} the {quoted(schema)} schema: {reason}. {error.diag.message_hint or ''}"
+        )
         kind = DatabaseUnavailable if conn.closed else SchemaError
         raise kind(message.strip()) from error

@@ -92,7 +92,7 @@ class Link:
         except psycopg.Error as error:
             if is_outage(error, connection) and not isinstance(error, self._passes_on):
                 raise DatabaseUnavailable(" ".join(str(error).split())) from None
-            raise as_refusal(error) or error from None
+            raise as_refusal(error, connection.schema) or error from None
         finally:
             if is_new or self._is_closing.is_set():
                 self._disconnect()

@@ -14,12 +14,14 @@ from dbos_pg.core.threads import Repeater
 from dbos_pg.db.calls import Call
 from dbos_pg.db.connection import Connection, Settings
 from dbos_pg.db.link import Link
+from dbos_pg.db.schema_name import marked
 
 logger = logging.getLogger("dbos_pg")
 
 WORK = "dbos_pg_work"
 RESULTS = "dbos_pg_results"
 CONTROL = "dbos_pg_control"
+# Official clients know these three by name, so engines in other schemas use them too.
 MESSAGES = "dbos_notifications_channel"
 EVENTS = "dbos_workflow_events_channel"
 STREAMS = "dbos_streams_channel"
@@ -31,6 +33,10 @@ class Listener:
     """Connects at the first subscription. Subscribers hear "" when they may have missed some."""
 
     def __init__(self, settings: Settings) -> None:
+        own = (WORK, RESULTS, CONTROL, REPLIES)
+        self._names = {channel: marked(channel, settings.schema) for channel in own}
+        self._names |= {channel: channel for channel in (MESSAGES, EVENTS, STREAMS)}
+        self._channels = {name: channel for channel, name in self._names.items()}
         self.is_deaf = False
         self._is_pooled = False
         self._link = Link("listener", settings, PING_SECONDS, self._start_afresh)
@@ -108,15 +114,15 @@ class Listener:
 
     def _deliver(self, connection: Connection) -> None:
         for notification in list(connection.notifies(timeout=0)):
-            self._subscribers[notification.channel](notification.payload)
+            self._subscribers[self._channels[notification.channel]](notification.payload)
 
     def _catch_up(self, connection: Connection) -> None:
         with self._lock:
             channels, wanted = set(self._subscribers), self._wanted
         for channel in channels - self._listening:
-            connection.execute(sql.SQL("listen {}").format(sql.Identifier(channel)))
+            connection.execute(sql.SQL("listen {}").format(sql.Identifier(self._names[channel])))
         for channel in wanted ^ self._announced:
-            call = Call("want_wakeups", channel=channel, wanted=channel in wanted)
+            call = Call("want_wakeups", channel=self._names[channel], wanted=channel in wanted)
             connection.rows(call.statement, call.parameters)
         fresh = (channels - self._listening) | (wanted - self._announced)
         self._listening, self._announced = channels, wanted

@@ -6,9 +6,10 @@ sql/README.md says which mentions of the name are changed.
 import hashlib
 import os
 import re
+import shlex
 from functools import lru_cache
 
-from dbos_pg.errors import InvalidArgument
+from dbos_pg.errors import InvalidArgument, SchemaError
 
 DEFAULT_SCHEMA = "dbos"
 _LONGEST_NAME_BYTES = 63
@@ -16,7 +17,7 @@ _LONGEST_NAME_BYTES = 63
 _PLAIN, _ESCAPED = r"'(?:[^']|'')*+'", r"'(?:[^'\\]|''|\\.)*+'"
 # A string goes on in the next one, if only a line break and comments lie between them.
 _GAP = r"[ \t]*+(?:--[^\n]*+)?\n(?:\s|--[^\n]*+)*+"
-_NAME = r"(?<![\w.@$-])dbos(?=\.[\w%'])|(?<=\bschema )dbos(?![\w.-])"
+_NAME = r"(?<![\w.@$-])dbos(?=\.[\w%])|(?<=\bschema )dbos(?![\w.-])"
 _TOKEN = re.compile(
     rf"""
     --[^\n]* | /\*.*?\*/ | "[^"]*"
@@ -61,6 +62,16 @@ def marked(name: str, schema: str) -> str:
     if schema == DEFAULT_SCHEMA:
         return name
     return f"{name}_{hashlib.sha256(schema.encode()).hexdigest()[:16]}"
+
+
+def migrate_command(schema: str) -> str:
+    option = "" if schema == DEFAULT_SCHEMA else f" --schema {shlex.quote(schema)}"
+    return f"`dbos-pg migrate{option}`"
+
+
+def not_installed(schema: str) -> SchemaError:
+    where = "this database" if schema == DEFAULT_SCHEMA else f"schema {quoted(schema)}"
+    return SchemaError(f"dbos_pg is not installed in {where}. Run {migrate_command(schema)}.")
 
 
 def rename(sql: str, schema: str) -> str:

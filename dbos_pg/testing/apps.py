@@ -5,13 +5,17 @@ from contextlib import contextmanager
 
 from dbos_pg.api.app import DBOS
 from dbos_pg.api.launches import launched
-from dbos_pg.db.connection import connection_settings
+from dbos_pg.db.connection import connect, connection_settings
+from dbos_pg.db.installer import install
 from dbos_pg.errors import InvalidArgument
 from dbos_pg.worker.worker import Worker
 
 
 @contextmanager
 def launched_on(database_url: str, app: DBOS) -> Iterator[DBOS]:
+    # The app may name another schema than the kit's, and leave migrating to someone else.
+    with connect(database_url, app.schema) as connection:
+        install(connection)
     app.launch(database_url)
     # A second launch does nothing, which would leave the test running on the app's own database.
     if app._worker not in workers_on(connection_settings(database_url)["dbname"]):

@@ -26,12 +26,12 @@ class Databases:
 
 
 @contextmanager
-def open_databases(server_url: str | None = None) -> Iterator[Databases]:
+def open_databases(server_url: str | None = None, schema: str | None = None) -> Iterator[Databases]:
     """On the given server, or else on a private one."""
     with ExitStack() as cleanup:
         server_url = server_url or cleanup.enter_context(DevServer(fsync=False)).url()
         template = cleanup.enter_context(_database(server_url, "template0"))
-        with connect(_url(server_url, template)) as connection:
+        with connect(_url(server_url, template), schema) as connection:
             install(connection)
         yield Databases(server_url, template)
 

@@ -13,12 +13,13 @@ from dbos_pg.errors import InvalidArgument
 
 
 @contextmanager
-def isolated_on(database_url: str) -> Iterator[None]:
+def isolated_on(database_url: str, schema: str | None = None) -> Iterator[None]:
     """In the block, whatever would reach the environment's database reaches this one instead."""
     own, outside = _address(connection_settings(database_url)), None
     with suppress(InvalidArgument):
         outside = _address(connection_settings(None))
     launch, engine, connect = DBOS._launch, Client._engine, Client._connect
+    stand_ins: dict[str, Client] = {}
 
     # Apps and clients that were made at import have read the environment already.
     def launch_here(
@@ -34,28 +35,35 @@ def isolated_on(database_url: str) -> Iterator[None]:
     def acting_for(client: Client) -> Client:
         address = _address(client._settings)
         is_moved = address == outside or (address == own and client._direct is not None)
-        return stand_in if is_moved and not client._is_closed else client
+        if not is_moved or client._is_closed:
+            return client
+        return stand_ins.setdefault(client.schema, Client(database_url, schema=client.schema))
 
     with (
-        _environment(database_url),
-        Client(database_url) as stand_in,
+        _environment(database_url, schema),
         patch.object(DBOS, "_launch", launch_here),
         patch.object(Client, "_engine", lambda client: engine(acting_for(client))),
         patch.object(Client, "_connect", lambda client: connect(acting_for(client))),
     ):
-        yield
+        try:
+            yield
+        finally:
+            for stand_in in stand_ins.values():
+                stand_in.close()
 
 
 @contextmanager
-def _environment(database_url: str) -> Iterator[None]:
+def _environment(database_url: str, schema: str | None) -> Iterator[None]:
     """`patch.dict` would also undo what other fixtures set meanwhile."""
-    names = ("DBOS_DATABASE_URL", "DBOS_DIRECT_URL", "DBOS_POOL_MODE")
+    ours = {"DBOS_DATABASE_URL": database_url, **({"DBOS_SCHEMA": schema} if schema else {})}
+    names = (*ours, "DBOS_DIRECT_URL", "DBOS_POOL_MODE")
     before = {name: os.environ.pop(name) for name in names if name in os.environ}
-    os.environ["DBOS_DATABASE_URL"] = database_url
+    os.environ.update(ours)
     try:
         yield
     finally:
-        os.environ.pop("DBOS_DATABASE_URL", None)
+        for name in ours:
+            os.environ.pop(name, None)
         os.environ.update(before)
 
 

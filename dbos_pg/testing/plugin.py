@@ -17,10 +17,17 @@ if TYPE_CHECKING:
 
 
 @pytest.fixture(scope="session")
-def _dbos_databases() -> Iterator["Databases"]:
+def dbos_schema() -> str | None:
+    """Override it to name the engine's schema. None stands for DBOS_SCHEMA, or else `dbos`."""
+    return None
+
+
+@pytest.fixture(scope="session")
+def _dbos_databases(dbos_schema: str | None) -> Iterator["Databases"]:
     from dbos_pg.testing.databases import open_databases
 
-    with open_databases(os.environ.get("DBOS_TEST_DATABASE_URL", "").strip()) as databases:
+    server_url = os.environ.get("DBOS_TEST_DATABASE_URL", "").strip()
+    with open_databases(server_url, dbos_schema) as databases:
         yield databases
 
 
@@ -32,21 +39,34 @@ def _dbos_database_first(request: pytest.FixtureRequest) -> None:
 
 
 @pytest.fixture
-def dbos_database_url(_dbos_databases: "Databases") -> Iterator[str]:
+def dbos_database_url(_dbos_databases: "Databases", dbos_schema: str | None) -> Iterator[str]:
     """A fresh database with the dbos schema. It stands in for DBOS_DATABASE_URL's in the test."""
     from dbos_pg.testing.isolation import isolated_on
 
-    with _dbos_databases.fresh() as url, isolated_on(url):
+    with _dbos_databases.fresh() as url, isolated_on(url, dbos_schema):
         yield url
 
 
 @pytest.fixture
-def dbos_launch(dbos_database_url: str) -> Iterator[Callable[["DBOS"], "DBOS"]]:
+def dbos_launch(
+    dbos_database_url: str, request: pytest.FixtureRequest
+) -> Iterator[Callable[["DBOS"], "DBOS"]]:
     """Launches an app on the test's database and returns it. It is shut down after the test."""
+    from dbos_pg.db.schema_name import checked_schema
+    from dbos_pg.errors import InvalidArgument
     from dbos_pg.testing.apps import launched_on
 
+    def launch(app: "DBOS") -> "DBOS":
+        # Else the clock would move, and the app would not notice.
+        if "dbos_clock" in request.fixturenames and app.schema != checked_schema(None):
+            raise InvalidArgument(
+                f"app {app.name!r} is in schema {app.schema!r}, and dbos_clock is not: "
+                "name it in DBOS_SCHEMA, or in a session fixture `dbos_schema`"
+            )
+        return cleanup.enter_context(launched_on(dbos_database_url, app))
+
     with ExitStack() as cleanup:
-        yield lambda app: cleanup.enter_context(launched_on(dbos_database_url, app))
+        yield launch
 
 
 @pytest.fixture

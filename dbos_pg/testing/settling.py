@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import psycopg
+from psycopg import sql
 from psycopg.rows import args_row
 
+from dbos_pg.db.schema_name import rename_statement
 from dbos_pg.run.async_run import AsyncRun
 from dbos_pg.testing.apps import workers_on
 from dbos_pg.worker.worker import Worker
 
-_STATE = Path(__file__).with_name("state.sql").read_bytes()
+_STATE = Path(__file__).with_name("state.sql").read_text(encoding="utf-8")
 POLL_SECONDS = 0.002
 
 
@@ -23,12 +25,12 @@ class State(NamedTuple):
     fingerprint: object
 
 
-def settle(connection: psycopg.Connection[Any], timeout: float) -> int | None:
+def settle(connection: psycopg.Connection[Any], schema: str, timeout: float) -> int | None:
     """Gives the instant of the next timer, if there is one."""
     deadline = time.monotonic() + timeout
     while True:
-        workers = workers_on(connection.info.dbname)
-        state = _read(connection, workers)
+        workers = _workers(connection, schema)
+        state = _read(connection, schema, workers)
         for worker in workers:
             if state.has_chores:
                 worker.housekeeper.poke()
@@ -39,7 +41,7 @@ def settle(connection: psycopg.Connection[Any], timeout: float) -> int | None:
         if (
             not (state.running or state.has_chores)
             and all(_claim_once(worker, deadline) for worker in workers)
-            and _read(connection, workers) == state
+            and _read(connection, schema, workers) == state
         ):
             return state.next_timer_at
         if time.monotonic() > deadline:
@@ -50,9 +52,9 @@ def settle(connection: psycopg.Connection[Any], timeout: float) -> int | None:
         time.sleep(POLL_SECONDS)
 
 
-def unload_idlers(connection: psycopg.Connection[Any]) -> list[AsyncRun]:
+def unload_idlers(connection: psycopg.Connection[Any], schema: str) -> list[AsyncRun]:
     """Suspends the async runs that only wait for a timer, and gives those that stay loaded."""
-    workers = workers_on(connection.info.dbname)
+    workers = _workers(connection, schema)
     owned = [run for worker in workers for run in worker.owned_runs.snapshot().runs.values()]
     runs = [run for run in owned if isinstance(run, AsyncRun)]
     # A test that is on the workflows' loop cannot wait for it, but nothing runs there meanwhile.
@@ -68,9 +70,15 @@ def unload_idlers(connection: psycopg.Connection[Any]) -> list[AsyncRun]:
     return [run for run in runs if not run.has_ended]
 
 
-def _read(connection: psycopg.Connection[Any], workers: list[Worker]) -> State:
+def _workers(connection: psycopg.Connection[Any], schema: str) -> list[Worker]:
+    workers = workers_on(connection.info.dbname)
+    return [each for each in workers if each.engine.settings.schema == schema]
+
+
+def _read(connection: psycopg.Connection[Any], schema: str, workers: list[Worker]) -> State:
+    statement = sql.SQL(rename_statement(_STATE, schema))
     with connection.cursor(row_factory=args_row(State)) as cursor:
-        [state] = cursor.execute(_STATE, [[each.config.application for each in workers]])
+        [state] = cursor.execute(statement, [[each.config.application for each in workers]])
         return state
 
 

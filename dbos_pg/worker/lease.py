@@ -52,7 +52,7 @@ class Lease:
         try:
             [(self.version,)] = connection.rows(call.statement, call.parameters)
         except psycopg.Error as error:
-            raise as_refusal(error) or error from None
+            raise as_refusal(error, connection.schema) or error from None
 
     def start(self) -> None:
         # Attached before the first claim, so that even an early death is noticed in seconds.

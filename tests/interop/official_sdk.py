@@ -50,8 +50,9 @@ class Commands:
     def migrate(self, url, role=None):
         DBOS.migrate(url, application_role=role)
 
-    def launch(self, url):
-        DBOS(config={"name": "billing", "system_database_url": url, "application_version": "b1"})
+    def launch(self, url, schema="dbos"):
+        config = {"name": "billing", "system_database_url": url, "application_version": "b1"}
+        DBOS(config=config | {"dbos_system_schema": schema})
         DBOS.launch()
         DBOS.register_queue("invoices", polling_interval_sec=0.1)
 
@@ -59,8 +60,8 @@ class Commands:
         with SetWorkflowID(workflow_id):
             DBOS.start_workflow(invoice)
 
-    def connect(self, url):
-        self.client = DBOSClient(system_database_url=url)
+    def connect(self, url, schema="dbos"):
+        self.client = DBOSClient(system_database_url=url, dbos_system_schema=schema)
 
     def enqueue(self, workflow_id, item):
         self.client.enqueue(order_options(workflow_id), item)

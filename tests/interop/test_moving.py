@@ -104,3 +104,21 @@ def test_no_step_that_an_official_worker_recorded_runs_again(language, ported, d
     for handle in map(ported.retrieve_workflow, moved):
         with pytest.raises(dbos.WorkflowParked, match=reason):
             handle.result()
+
+
+@pytest.mark.parametrize("language", ["python"])
+def test_an_official_database_in_another_schema_is_taken_over(official, db, database_url):
+    official.launch(database_url, "Team A")
+    official.connect(database_url, "Team A")
+    official.start_invoice("done")
+    official.send("done", "thanks", "answer")
+    assert official.result("done") == "thanks"
+
+    assert install(db, schema="Team A")
+
+    official.start_invoice("later")
+    official.send("later", "again", "answer")
+    assert official.result("later") == "again"
+    with dbos.Client(database_url, schema="Team A") as client:
+        assert {each.workflow_id for each in client.list_workflows()} == {"done", "later"}
+    assert db.execute("select to_regnamespace('dbos')").fetchone() == (None,)

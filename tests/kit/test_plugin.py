@@ -50,3 +50,28 @@ def test_it(dbos_database_url, turn):
 """
     run_pytest(code, DBOS_TEST_DATABASE_URL=server.url())
     assert not db.execute("select from pg_database where datname ~ '^dbos_test_'").fetchall()
+
+
+def test_a_fixture_names_the_schema(run_pytest):
+    run_pytest("""
+import pytest
+import dbos_pg as dbos
+
+app, client = dbos.DBOS("shop", migrate=False), dbos.Client(schema="Team A")
+
+@app.workflow
+def nap():
+    dbos.sleep(86400)
+
+@pytest.fixture(scope="session")
+def dbos_schema():
+    return "Team A"
+
+def test_it(dbos_launch, dbos_clock):
+    dbos_launch(app)
+    nap.start()
+    dbos_clock.advance(86401, timeout=60)
+    assert [each.status for each in client.list_workflows()] == ["SUCCESS"]
+    with pytest.raises(dbos.InvalidArgument, match="dbos_clock is not"):
+        dbos_launch(dbos.DBOS("elsewhere", schema="other"))
+""")

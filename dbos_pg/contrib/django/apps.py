@@ -44,4 +44,4 @@ def _find_workflows() -> None:
 
 def _migrate(using: str, verbosity: int, stdout: Any = None, **kwargs: object) -> None:
     if using == setting("DATABASE") and integration.app.migrate() and verbosity:
-        (stdout or sys.stdout).write("Migrated the dbos schema.\n")
+        (stdout or sys.stdout).write(f"Migrated the {integration.app.schema} schema.\n")

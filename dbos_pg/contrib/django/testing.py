@@ -23,7 +23,7 @@ def worker() -> Iterator[Clock]:
             "or @pytest.mark.django_db(transaction=True)"
         )
     with psycopg.connect(url, autocommit=True) as connection:
-        clock = Clock(connection)
+        clock = Clock(connection, app.schema)
         # Else DBOS_DIRECT_URL would name the real database.
         app.launch(direct_url=url)
         try:

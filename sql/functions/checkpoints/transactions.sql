@@ -32,7 +32,9 @@ comment on function dbos.open_step is
 create or replace function dbos._step_ticket(p_step jsonb)
 returns text
 language sql stable as $$
-    select concat_ws(':', p_step ->> 'token', p_step ->> 'step_id', p_step ->> 'workflow_id');
+    select concat_ws(
+        ':', 'dbos', p_step ->> 'token', p_step ->> 'step_id', p_step ->> 'workflow_id'
+    );
 $$;
 
 -- The caller must roll back unless the verdict is `done`, whose detail is the time of completion.

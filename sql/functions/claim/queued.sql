@@ -9,9 +9,10 @@
 create or replace function dbos._bookmark(p_queue_name text)
 returns bigint[]
 language sql stable as $$
-    select nullif(
-        current_setting('dbos.bookmark_' || to_hex(hashtextextended(p_queue_name, 0)), true), ''
-    )::bigint[];
+    -- Named like a lock, since behind a pooler one session may serve engines in several schemas.
+    select nullif(current_setting(
+        'dbos.bookmark_' || to_hex(hashtextextended('dbos_pg queue ' || p_queue_name, 0)), true
+    ), '')::bigint[];
 $$;
 
 -- Moves the bookmark to the queue's first waiting row. False if there is none.
@@ -42,7 +43,7 @@ begin
     if v_head is not null or (v_passed > 3000 and v_mark is not null) then
         -- Full scans then take a small and steady share of the time, however long they grow.
         perform set_config(
-            'dbos.bookmark_' || to_hex(hashtextextended(p_queue_name, 0)),
+            'dbos.bookmark_' || to_hex(hashtextextended('dbos_pg queue ' || p_queue_name, 0)),
             (coalesce(v_head, v_mark[1:3]) || case
                 when v_mark[4] > v_now then v_mark[4]
                 when v_passed > 3000 then v_now + v_passed / 200

@@ -85,7 +85,7 @@ language plpgsql as $$
 begin
     execute format('grant usage on schema dbos to %s', p_role);
     if p_level not in ('producer', 'simple_worker') then
-        execute format('grant select on all tables in schema dbos to %s', p_role);
+        execute format('grant select on %s to %s', dbos._own_relations(), p_role);
     end if;
     execute format('grant execute on routine %s to %s', concat_ws(
         ', ', to_regprocedure(dbos._badge(p_level)), (
@@ -158,8 +158,11 @@ begin
     loop
         execute format('revoke all on routine %s from %s', v_routine, v_role);
     end loop;
-    execute format('revoke all on all tables in schema dbos from %s', v_role);
-    execute format('revoke all on schema dbos from %s', v_role);
+    execute format('revoke all on %s from %s', dbos._own_relations(), v_role);
+    -- The role may need the schema for the user's own tables.
+    if not exists (select from dbos._relations() as listed where not listed.is_ours) then
+        execute format('revoke all on schema dbos from %s', v_role);
+    end if;
     delete from dbos.worker_roles as granted where granted.role_name = pg_get_userbyid(v_role);
     delete from dbos.result_readers as reader where reader.role_name = pg_get_userbyid(v_role);
     perform dbos._audit('revoke', 'role', array[pg_get_userbyid(v_role)::text]);

@@ -40,7 +40,8 @@ begin
     -- Unless it came with the producer's level, the function was granted for all workflows.
     if not dbos._is_producer() or has_table_privilege(v_caller, 'dbos.waits', 'select') or exists (
         select from dbos.result_readers as reader
-        where starts_with(p_function::text, 'dbos.' || reader.function_name || '(')
+        inner join pg_catalog.pg_proc as own on reader.function_name = own.proname::text
+        where own.oid = p_function and own.pronamespace = 'dbos'::regnamespace
             and dbos._has_role(v_caller, reader.role_name)
     ) then
         return;
