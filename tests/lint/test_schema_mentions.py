@@ -13,7 +13,7 @@ def test_every_mention_in_the_engine_is_renamed_rightly():
     [
         "select 'Call dbos.idempotency_key() first.'",
         "select 'Turn dbos.strict off.'",
-        "select format('select from dbos.queues' || ' where name = %L', 'a')",
+        "select format('select %L' || ' from dbos.queues', 'a')",
         "select '100% of dbos.queues'",
         "select 'select ''dbos.queues''::regclass'",
         "select pg_notify('dbos_pg_news', '')",

@@ -82,9 +82,9 @@ def test_the_printed_script_installs_under_psql(db, database_url, spawn, tmp_pat
 
 
 def test_errors_name_the_schema(database_url):
-    with dbos.Client(database_url, schema="Team A") as client:
-        with pytest.raises(dbos.SchemaError, match="migrate --schema 'Team A'`"):
-            client.enqueue("job")
+    refusal = pytest.raises(dbos.SchemaError, match="migrate --schema 'Team A'`")
+    with dbos.Client(database_url, schema="Team A") as client, refusal:
+        client.enqueue("job")
 
 
 def test_an_install_waits_for_an_official_migration(db, connect):
@@ -117,7 +117,8 @@ def test_a_users_tables_in_the_schema_are_left_alone(db, connect, database_url, 
     reading.rollback()
 
     def may_read(table):
-        question = "select has_table_privilege(%s, %s, 'select') and has_schema_privilege(%s, 'shop', 'usage')"
+        question = "select has_table_privilege(%s, %s, 'select')"
+        question += " and has_schema_privilege(%s, 'shop', 'usage')"
         return db.execute(question, [role, f"shop.{table}", role]).fetchone()[0]
 
     db.execute("select shop.grant_access(%s, 'reader')", [role])
@@ -127,7 +128,7 @@ def test_a_users_tables_in_the_schema_are_left_alone(db, connect, database_url, 
 
     db.execute("alter table shop.cards add foreign key (id) references shop.workflow_status")
     db.execute(
-        "select shop.enqueue('job', workflow_id => 'w'); insert into shop.cards values ('w')"
+        "select shop.enqueue('job', workflow_id => 'w', application => 'a'); insert into shop.cards values ('w')"
     )
     with dbos.Client(database_url, schema="shop") as client:
         client.cancel_workflow("w")

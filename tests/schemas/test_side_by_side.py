@@ -65,7 +65,7 @@ def test_they_share_no_wake_up(both, db, connect):
     for schema, channel in zip(SCHEMAS, channels, strict=True):
         listener.execute(f"listen {channel}; select {schema}.want_wakeups('{channel}')")
     for schema in SCHEMAS:
-        db.execute(f"select {schema}.enqueue('job')")
+        db.execute(f"select {schema}.enqueue('job', application => 'shop')")
     assert [each.channel for each in listener.notifies(timeout=30, stop_after=2)] == channels
 
 
