@@ -18,7 +18,7 @@ from dbos_pg.run.scheduler.scheduler import Scheduler
 CANCELLING_MS = 5000
 LOST_ORDER = (
     "it was forked by a client that drops the order of its steps, and its body runs calls side by "
-    "side. Fork its source with dbos.fork_workflow instead"
+    "side. Fork its source with dbos_pg's own fork_workflow instead"
 )
 
 

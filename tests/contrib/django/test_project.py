@@ -132,3 +132,12 @@ with app:
         print(error)
 """
     assert "body cannot use the database" in project.shell(code)
+
+
+def test_options_name_the_schema(new_project, connect, empty_database_url):
+    db = connect(empty_database_url)
+    new_project.settings["DBOS"] = {"OPTIONS": {"schema": "Team 5%"}}
+    assert "Migrated the Team 5% schema." in new_project.run("migrate")
+    new_project.shell("note.options(workflow_id='on-loan').start('x')")
+    assert "on-loan" in new_project.run("dbos", "workflow", "list", "--json")
+    assert column(db, "select to_regnamespace('dbos')") == [None]
