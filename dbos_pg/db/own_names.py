@@ -27,7 +27,7 @@ def all_names() -> list[str]:
 def official_names() -> list[str]:
     """Those that an official SDK creates too."""
     tables = _created_in(SQL_DIRECTORY.glob("migrations/0001_*.sql"))
-    return [*tables, "enqueue_workflow", "send_message"]
+    return [*tables, "enqueue_workflow", "send_message", "notifications_function"]
 
 
 def _created_in(files: Iterable[Path]) -> list[str]:

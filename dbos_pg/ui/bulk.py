@@ -65,7 +65,7 @@ def start(visit: Visit, store: Store) -> Response:
                 "start_bulk_action",
                 action=action,
                 workflow_ids=selection.ids,
-                spread_over=_spread(visit),
+                spread_over=SPREADS[visit.choice("spread", SPREADS) or "At once"],
                 force=visit.text("force") is not None,
                 description=selection.description,
                 idempotency_key=visit.required("key"),
@@ -129,12 +129,15 @@ def _confirmation(visit: Visit, store: Store, refusal: InvalidArgument | None = 
     counts = {row.outcome: row.workflows for row in rows}
     unchecked = counts.get("unchecked", 0) + selection.total - len(selection.ids)
     cautioned = sum(row.workflows for row in rows if row.needs_force)
+    # A cause is a hash, which does not tell the operator whether it is the right group.
+    ids = selection.ids[:1] if "cause" in (selection.query or {}) else []
     return visit.page(
         "bulk",
         400 if refusal else 200,
         refusal=refusal,
         action=action,
         selection=selection,
+        examples=store.call("list_workflow_errors", workflow_ids=ids),
         at_most=counts.get("ready", 0) + unchecked + cautioned,
         ready=counts.get("ready", 0),
         unchecked=unchecked,
@@ -184,7 +187,8 @@ def _bounded(total: int) -> int:
     if total > MAX_WORKFLOWS:
         raise InvalidArgument(
             f"over {MAX_WORKFLOWS:,} workflows match, which is the most that this page takes. "
-            "Narrow the filter, as by time, or use dbos.start_bulk_action or --spread on the "
+            "Narrow the filter, as by time, "
+            f"or use {store.sql_name}.start_bulk_action or --spread on the "
             "command line, which take a million"
         )
     return total
@@ -206,12 +210,6 @@ def _run(store: Store, action_id: int) -> Row:
 
 
 def _action(visit: Visit) -> str:
-    if (action := visit.required("action")) not in _STATUSES:
-        raise InvalidArgument(f"action must be one of {', '.join(_STATUSES)}")
+    if (action := visit.choice("action", _STATUSES)) is None:
+        raise InvalidArgument("action is missing")
     return action
-
-
-def _spread(visit: Visit) -> timedelta | None:
-    if (choice := visit.text("spread") or "At once") not in SPREADS:
-        raise InvalidArgument(f"spread must be one of {', '.join(SPREADS)}")
-    return SPREADS[choice]
