@@ -69,10 +69,10 @@ def follow_hint(visit: Visit, store: Store) -> Response:
     """Runs the engine's own text, never the form's, and only while the engine still advises it."""
     workflow_id, shown = visit.required("id"), visit.required("hint")
     explanation = store.call("explain_workflow", workflow_id=workflow_id)
-    button = _advised(explanation, shown)
+    button = _advised(explanation, shown, store.schema)
     if button is None:
         # The overview names the oldest in a line, which may have moved on while the line remains.
-        button = _advised(store.query("select hint from dbos.problems"), shown)
+        button = _advised(store.query("select hint from dbos.problems"), shown, store.schema)
         if button and button.is_on_workflow:
             button = None
     if button is None:
@@ -86,8 +86,8 @@ def follow_hint(visit: Visit, store: Store) -> Response:
     return visit.done(banner, "/workflow", id=workflow_id)
 
 
-def _advised(rows: list[Row], digest: str) -> hints.Button | None:
-    buttons = filter(None, (hints.button(row.hint, store.schema) for row in rows))
+def _advised(rows: list[Row], digest: str, schema: str) -> hints.Button | None:
+    buttons = filter(None, (hints.button(row.hint, schema) for row in rows))
     return next((each for each in buttons if each.digest == digest), None)
 
 

@@ -167,7 +167,7 @@ def _selection(visit: Visit, store: Store, action: str, most: int) -> Selection:
     if total == most:
         [(total,)] = store.call("count_workflows", max_count=MAX_WORKFLOWS + 1, **arguments)
     description = "; ".join(f"{name.replace('_', ' ')}: {text}" for name, text in query.items())
-    return Selection(_bounded(total), ids, description[:1000], list(query.items()), query)
+    return Selection(_bounded(total, store), ids, description[:1000], list(query.items()), query)
 
 
 def _left_by(store: Store, action_id: int, most: int) -> Selection:
@@ -180,16 +180,15 @@ def _left_by(store: Store, action_id: int, most: int) -> Selection:
     )
     description = f"Left by bulk action {action_id}"
     ids = [row.workflow_id for row in rows[:most]]
-    return Selection(_bounded(len(rows)), ids, description, [("left_by", str(action_id))])
+    return Selection(_bounded(len(rows), store), ids, description, [("left_by", str(action_id))])
 
 
-def _bounded(total: int) -> int:
+def _bounded(total: int, store: Store) -> int:
     if total > MAX_WORKFLOWS:
         raise InvalidArgument(
             f"over {MAX_WORKFLOWS:,} workflows match, which is the most that this page takes. "
-            "Narrow the filter, as by time, "
-            f"or use {store.sql_name}.start_bulk_action or --spread on the "
-            "command line, which take a million"
+            f"Narrow the filter, as by time, or use {store.sql_name}.start_bulk_action or --spread "
+            "on the command line, which take a million"
         )
     return total
 

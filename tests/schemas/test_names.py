@@ -127,9 +127,8 @@ def test_a_users_tables_in_the_schema_are_left_alone(db, connect, database_url, 
     assert (may_read("workflows"), may_read("cards"), may_read("prices")) == (False, False, True)
 
     db.execute("alter table shop.cards add foreign key (id) references shop.workflow_status")
-    db.execute(
-        "select shop.enqueue('job', workflow_id => 'w', application => 'a'); insert into shop.cards values ('w')"
-    )
+    db.execute("select shop.enqueue('job', workflow_id => 'w', application => 'a')")
+    db.execute("insert into shop.cards values ('w')")
     with dbos.Client(database_url, schema="shop") as client:
         client.cancel_workflow("w")
         with pytest.raises(dbos.InvalidArgument, match="cards"):

@@ -6,10 +6,11 @@ from pathlib import Path
 import psycopg
 from psycopg import sql
 
+import dbos_pg
 from dbos_pg.db.schema_name import rename_statement
 
 ODD_NAME = 'Team "A".it\'s 5%s $$ \\n é'
-_TESTS, _PSYCOPG = str(Path(__file__).parents[1]), str(Path(psycopg.__file__).parent)
+_PRODUCT, _PSYCOPG = (f"{Path(each.__file__).parent}/" for each in (dbos_pg, psycopg))
 
 
 def use_odd_schema(patch):
@@ -24,7 +25,8 @@ def _renaming(execute):
         frame = sys._getframe(1)
         while frame.f_code.co_filename.startswith(_PSYCOPG):
             frame = frame.f_back
-        if frame.f_code.co_filename.startswith(_TESTS) and isinstance(query, str | sql.Composable):
+        is_products = frame.f_code.co_filename.startswith(_PRODUCT)
+        if not is_products and isinstance(query, str | sql.Composable):
             text = query if isinstance(query, str) else query.as_string(cursor)
             text = text.replace('"dbos".', "dbos.")
             query = rename_statement(text, ODD_NAME, has_parameters=params is not None)
