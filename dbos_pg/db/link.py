@@ -92,7 +92,7 @@ class Link:
         except psycopg.Error as error:
             if is_outage(error, connection) and not isinstance(error, self._passes_on):
                 raise DatabaseUnavailable(" ".join(str(error).split())) from None
-            raise as_refusal(error) or error from None
+            raise as_refusal(error, connection.schema) or error from None
         finally:
             if is_new or self._is_closing.is_set():
                 self._disconnect()
@@ -102,7 +102,7 @@ class Link:
         if self._is_urgent:
             # An attempt that began in an outage may hang on after it.
             seconds = min(timeout_from_conninfo(settings), max(round(patience), 2))
-            settings = {**settings, "connect_timeout": seconds}
+            settings = Settings(settings, connect_timeout=seconds)
         return open_connection(settings, patience)
 
     def _prepare(self, connection: Connection) -> None:

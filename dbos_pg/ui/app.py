@@ -87,6 +87,7 @@ _ACTIONS: dict[str, Handler] = {
 def create_app(
     database_url: str | None = None,
     *,
+    schema: str | None = None,
     token: str | None = None,
     allowed_hosts: Iterable[str] = (),
     authenticated_upstream: bool = False,
@@ -97,8 +98,9 @@ def create_app(
     It answers only over loopback unless it has a `token`, or `authenticated_upstream` says that
     something in front of it checks who is asking. `allowed_hosts` are its public host names.
     `user_header` is where a proxy puts the signed-in name, for the audit log.
+    `schema` holds the engine: without it, DBOS_SCHEMA or `dbos`.
     """
-    settings = connection_settings(database_url, "dbos_pg ui")
+    settings = connection_settings(database_url, "dbos_pg ui", schema=schema)
     policy = Policy(token, allowed_hosts, authenticated_upstream)
     return Starlette(
         routes=[

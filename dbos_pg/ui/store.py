@@ -17,6 +17,7 @@ from psycopg.types.datetime import TimestamptzLoader
 from dbos_pg.db.calls import Call
 from dbos_pg.db.connection import Connection, Settings, open_connection, unavailable
 from dbos_pg.db.database import explained
+from dbos_pg.db.schema_name import migrate_command, quoted
 from dbos_pg.errors import DBOSError, SchemaError
 
 Row = Any
@@ -42,6 +43,7 @@ class Forbidden(DBOSError):
 class Store:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+        self.schema, self.sql_name = connection.schema, quoted(connection.schema)
         # The code of each.
         self.warnings: list[str] = []
         self._warning_texts: list[str] = []
@@ -89,7 +91,7 @@ class Store:
     @contextmanager
     def attempt(self) -> Iterator[None]:
         """A refusal inside it undoes what it did, and leaves the store fit to draw the form."""
-        with _explaining(), self._connection.transaction():
+        with _explaining(self.schema), self._connection.transaction():
             yield
 
 
@@ -102,7 +104,7 @@ def open_store(
     with open_connection(settings, patience=2 * TIMEOUT_SECONDS) as connection:
         connection.prepare_threshold = None
         connection.adapters.register_loader("timestamptz", _InstantLoader)
-        with _explaining(), connection.transaction():
+        with _explaining(settings.schema), connection.transaction():
             connection.execute(f"set transaction isolation level {mode}; {_SETTINGS}")
             if actor:
                 connection.execute("select set_config('dbos.actor', %s, true)", [actor])
@@ -110,34 +112,37 @@ def open_store(
 
 
 @contextmanager
-def _explaining() -> Iterator[None]:
+def _explaining(schema: str) -> Iterator[None]:
     try:
         yield
     except psycopg.Error as error:
-        raise _explained(error) from None
+        raise _explained(error, schema) from None
 
 
 def _sentence(text: str) -> str:
     return f"{text[:1].upper()}{text[1:].removesuffix('.')}."
 
 
-def _explained(error: psycopg.Error) -> Exception:
+def _explained(error: psycopg.Error, schema: str) -> Exception:
+    name = quoted(schema)
     match error:
         case psycopg.errors.QueryCanceled():
             return DBOSError(
                 f"the database took over {TIMEOUT_SECONDS} s. Try again, or with a shorter period."
             )
         case psycopg.errors.InsufficientPrivilege():
-            return Forbidden(f"{error.diag.message_primary}. Grant more with dbos.grant_access.")
+            return Forbidden(f"{error.diag.message_primary}. Grant more with {name}.grant_access.")
         case (
             psycopg.errors.UndefinedFunction()
             | psycopg.errors.UndefinedTable()
             | psycopg.errors.InvalidSchemaName()
         ):
-            return SchemaError("the dbos schema is missing or out of date. Run `dbos-pg migrate`.")
+            return SchemaError(
+                f"the {name} schema is missing or out of date. Run {migrate_command(schema)}."
+            )
         case psycopg.OperationalError():
             return unavailable(error)
-    return explained(error)
+    return explained(error, schema)
 
 
 class _InstantLoader(TimestamptzLoader):

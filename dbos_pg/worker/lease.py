@@ -52,7 +52,7 @@ class Lease:
         try:
             [(self.version,)] = connection.rows(call.statement, call.parameters)
         except psycopg.Error as error:
-            raise as_refusal(error) or error from None
+            raise as_refusal(error, connection.schema) or error from None
 
     def start(self) -> None:
         # Attached before the first claim, so that even an early death is noticed in seconds.
@@ -70,7 +70,7 @@ class Lease:
         self._link.close()
         self._thread.stop(timeout=1)
         call = Call("retire_worker", worker_id=self.worker_id)
-        settings = {**self._settings, "connect_timeout": 2}
+        settings = Settings(self._settings, connect_timeout=2)
         try:
             with closing(open_connection(settings, patience=5)) as connection:
                 connection.rows(call.statement, call.parameters)
