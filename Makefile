@@ -25,7 +25,7 @@ SLOW_TESTS := tests/chaos tests/model tests/fuzz tests/replay/property tests/lim
 # AWKWARD=1 runs either for an owner who is no superuser, on databases with unusual defaults.
 test: postgres
 	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist worksteal \
-		$(addprefix --ignore=,$(SLOW_TESTS) tests/contrib) $(ARGS)
+		$(addprefix --ignore=,$(SLOW_TESTS) tests/contrib tests/citus) $(ARGS)
 
 .PHONY: slow
 slow: postgres node chromium
@@ -39,6 +39,11 @@ contrib: postgres
 faults: postgres
 	@.ci/ensure-deployment-tools
 	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist worksteal tests/faults $(ARGS)
+
+# Needs the citus extension, installed for the Postgres that the tests use. CI does not run it.
+.PHONY: citus
+citus: postgres
+	$(BIN)/pytest tests/citus $(ARGS)
 
 interop: postgres
 	$(SYNC) --group bench

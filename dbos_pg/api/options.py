@@ -3,6 +3,7 @@
 import enum
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict
+from uuid import UUID
 
 from dbos_pg.core.arguments import (
     Duration,
@@ -34,6 +35,7 @@ class StartOptions(TypedDict, total=False):
     deduplication_id: str | None
     duplication_policy: Literal["reject", "return_existing"]
     connection: Any
+    tenant: str | int | UUID | None
 
 
 def to_request(options: StartOptions, **names: str | None) -> Item:
@@ -53,6 +55,11 @@ def to_request(options: StartOptions, **names: str | None) -> Item:
         if isinstance(priority, bool) or not isinstance(priority, int):
             raise InvalidArgument(f"priority must be a whole number, not {priority!r}")
         request["priority"] = priority
+    if (tenant := options.get("tenant")) is not None:
+        if isinstance(tenant, bool) or not isinstance(tenant, str | int | UUID):
+            raise InvalidArgument(f"tenant must be a string, an integer or a UUID, not {tenant!r}")
+        require_text(tenant=str(tenant))
+        request["tenant"] = str(tenant)
     timeout = options.get("timeout", INHERIT)
     if isinstance(timeout, Inherit):
         request["inherits_deadline"] = True

@@ -224,7 +224,7 @@ class AuditEntry:
 
 
 _COLUMNS = [each.name for each in fields(WorkflowStatus) if each.default is not None]
-_QUERY = f"select {', '.join(_COLUMNS)} from dbos.visible_workflows where workflow_id = %s"
+_QUERY = f"select {', '.join(_COLUMNS)} from dbos.find_workflows(array[%s])"
 
 
 def read_status(connection: Connection, workflow_id: str) -> WorkflowStatus:

@@ -2,8 +2,9 @@
 
 import multiprocessing
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 
 from dbos_pg.cli.output import reporting_errors
 from dbos_pg.cli.signals import POLL_SECONDS, StopSignals
@@ -18,11 +19,7 @@ def run_in_processes(serve: Callable[[ShouldStop], None], count: int) -> None:
     # Children stop when this pipe closes, as it does if we are killed. Forwarding a signal instead
     # would look like a second one to children that Ctrl-C or systemd has reached already.
     lifeline, our_end = context.Pipe(duplex=False)
-    children = [context.Process(target=_child, args=(serve, lifeline)) for _ in range(count)]
-
-    def kill_children() -> None:
-        for child in multiprocessing.active_children():
-            child.kill()
+    children = [context.Process(target=run_child, args=(serve, lifeline)) for _ in range(count)]
 
     signals = StopSignals(before_forced_exit=kill_children)
     with our_end:
@@ -34,6 +31,10 @@ def run_in_processes(serve: Callable[[ShouldStop], None], count: int) -> None:
                 break
             time.sleep(POLL_SECONDS)
 
+    join(children)
+
+
+def join(children: Sequence[BaseProcess]) -> None:
     for child in children:
         child.join()
     for child in children:
@@ -42,7 +43,12 @@ def run_in_processes(serve: Callable[[ShouldStop], None], count: int) -> None:
             raise DBOSError(f"worker process {child.pid} {how}")
 
 
-def _child(serve: Callable[[ShouldStop], None], lifeline: Connection) -> None:
+def kill_children() -> None:
+    for child in multiprocessing.active_children():
+        child.kill()
+
+
+def run_child(serve: Callable[[ShouldStop], None], lifeline: Connection) -> None:
     signals = StopSignals()
     with reporting_errors():
         serve(lambda: signals.received or lifeline.poll())

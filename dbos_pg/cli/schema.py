@@ -5,10 +5,11 @@ from typing import Annotated
 
 import typer
 
-from dbos_pg.cli.options import DatabaseUrl, duration_option, refuse_extra_arguments
+from dbos_pg.cli.options import DatabaseUrl, duration_option, refuse_extra_arguments, text_option
 from dbos_pg.cli.output import say
-from dbos_pg.db import installer
-from dbos_pg.db.connection import connect
+from dbos_pg.db import citus, installer
+from dbos_pg.db.citus_installer import install_cluster
+from dbos_pg.db.connection import connect, connection_settings
 
 
 def migrate(
@@ -18,11 +19,23 @@ def migrate(
         timedelta | None,
         duration_option(help="How long to wait for pg_dump or another holder. 10s unless given."),
     ] = None,
+    colocate_with: Annotated[
+        str | None,
+        text_option(
+            metavar="TABLE",
+            help="On a Citus coordinator, the first time: the distributed table of your tenants.",
+        ),
+    ] = None,
 ) -> None:
     """Install or upgrade the dbos schema."""
     refuse_extra_arguments(context)
     with connect(database_url) as connection:
-        changed = installer.install(connection, None if wait is None else wait.total_seconds())
+        seconds = None if wait is None else wait.total_seconds()
+        if colocate_with is not None or citus.is_coordinator(connection):
+            settings = connection_settings(database_url)
+            changed = install_cluster(connection, settings, colocate_with, seconds)
+        else:
+            changed = installer.install(connection, seconds)
     say("Migrated the dbos schema." if changed else "The dbos schema is up to date.")
 
 

@@ -38,7 +38,7 @@ class Session:
         return self.query(call.statement, *call.parameters)
 
     def workflow(self, workflow_id: str) -> Row:
-        for row in self.query("select * from dbos.workflows where workflow_id = %s", workflow_id):
+        for row in self.query("select * from dbos.find_workflows(array[%s])", workflow_id):
             return row
         raise WorkflowNotFound(f"workflow_id {workflow_id!r} does not exist")
 

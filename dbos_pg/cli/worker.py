@@ -36,6 +36,14 @@ def worker(
         ),
     ] = None,
     processes: Annotated[int, typer.Option(min=1, help="How many processes to run.")] = 1,
+    nodes: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--node",
+            metavar="HOST:PORT",
+            help="With a Citus coordinator's URL, serve this node and not all. May be repeated.",
+        ),
+    ] = None,
     until_empty: Annotated[
         bool,
         typer.Option("--until-empty", help="Exit once no workflow is left that it could run."),

@@ -18,6 +18,15 @@ comment on view dbos.visible_workflows is
 -- It checks its reader itself, who may have been granted dbos.workflows alone.
 grant select on dbos.visible_workflows to public;
 
+-- Inlined, so that a payload is read only if it is asked for.
+create or replace function dbos.find_workflows(workflow_ids text[])
+returns setof dbos.visible_workflows
+language sql stable as $$
+    select * from dbos.visible_workflows as shown where shown.workflow_id = any(workflow_ids);
+$$;
+comment on function dbos.find_workflows is
+'The rows of dbos.visible_workflows with these ids. Unlike the view, it is quick through Citus.';
+
 do $$
 declare
     v_column record;

@@ -63,6 +63,8 @@ class Request(NamedTuple):
 class Producers:
     """A feeder that enqueues in SQL, and callers and an operator who go through the proxy."""
 
+    enqueue, queued = ENQUEUE, QUEUED
+
     def __init__(self, random, url, proxied_url, directory, filler, with_long_lived):
         """`filler` is the percentage of the work that is `light` before the mix is drawn from."""
         self._random, self._url, self._proxied_url = random, url, proxied_url
@@ -123,12 +125,12 @@ class Producers:
                 psycopg.connect(self._url, autocommit=True) as db,
             ):
                 while batch or not self._is_stopping.wait(0.1):
-                    [(queued,)] = db.execute(QUEUED)
+                    [(queued,)] = db.execute(self.queued)
                     due = int((time.monotonic() - started) * per_second) - self.fed
                     due = max(min(due, BACKLOG - queued, 500), 0)
                     # A batch whose reply was lost is sent again as it was.
                     if batch := batch or list(itertools.islice(requests, due)):
-                        db.execute(ENQUEUE, [list(column) for column in zip(*batch, strict=True)])
+                        db.execute(self.enqueue, [list(column) for column in zip(*batch, strict=True)])
                         self.acknowledged += batch
                         batch, self.fed = [], self.fed + len(batch)
             time.sleep(0.05)

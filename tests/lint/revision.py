@@ -22,7 +22,8 @@ def bump(sql):
 
 
 def _digest(sql):
-    files = sorted(file for name in DEFINITION_FOLDERS for file in (sql / name).rglob("*.sql"))
+    folders = (*DEFINITION_FOLDERS, "citus")
+    files = sorted(file for name in folders for file in (sql / name).rglob("*.sql"))
     contents = (f"{file.relative_to(sql)}\0{file.read_text('utf-8')}\0" for file in files)
     return hashlib.sha256("".join(contents).encode()).hexdigest()[:16]
 

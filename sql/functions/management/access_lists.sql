@@ -8,6 +8,7 @@ language sql immutable as $$
     ('anyone', array[
         'dbos.current_workflow_id()',
         'dbos.enqueue_row()',
+        'dbos.find_workflows(text[])',
         'dbos.finish(jsonb)',
         'dbos.go_on(jsonb)',
         'dbos.register_sql_workflow(text, text, integer, interval, float8, interval, text)',

@@ -1,0 +1,50 @@
+-- A node's end of a call from the coordinator. It has the caller's rights.
+
+-- Null if this is another node than was meant, as when a shard has just moved.
+create or replace function dbos._relay(p_node integer, p_query text, p_settings json)
+returns json
+language plpgsql
+set datestyle = iso set intervalstyle = postgres set extra_float_digits = 3 as $$
+declare
+    v_rows json;
+begin
+    if p_node <> (select own.groupid from pg_catalog.pg_dist_local_group as own) then
+        return null;
+    end if;
+    perform
+        set_config('dbos.actor', coalesce(p_settings ->> 'actor', ''), true),
+        set_config('dbos.context', coalesce(p_settings ->> 'context', ''), true),
+        set_config('dbos.strict', coalesce(p_settings ->> 'strict', ''), true),
+        set_config('dbos.traceparent', coalesce(p_settings ->> 'traceparent', ''), true),
+        set_config('timezone', p_settings ->> 'timezone', true);
+    -- Postgres cannot prepare a transaction that has notified.
+    perform set_config('dbos.notify', 'off', true);
+    perform set_config('citus.enable_ddl_propagation', 'off', true);
+
+    execute p_query into v_rows;
+    return coalesce(v_rows, '[]');
+end;
+$$;
+
+-- For master_run_on_worker, which would lose an error's code.
+create or replace function dbos._relay_alone(p_node integer, p_query text, p_settings json)
+returns json
+language plpgsql as $$
+declare
+    v_detail text;
+    v_hint text;
+begin
+    return dbos._relay(p_node, p_query, p_settings);
+exception when others then
+    get stacked diagnostics v_detail = pg_exception_detail, v_hint = pg_exception_hint;
+    return json_build_object('code', sqlstate, 'message', sqlerrm, 'detail', v_detail, 'hint', v_hint);
+end;
+$$;
+
+-- It has the owner's rights, since a producer may send to a workflow that it may not read.
+create or replace function dbos._held_here(p_ids text[])
+returns setof text
+language sql stable security definer set search_path = pg_catalog, pg_temp as $$
+    select workflow.workflow_uuid from dbos.workflow_status as workflow
+    where workflow.workflow_uuid = any(p_ids);
+$$;

@@ -1,0 +1,1 @@
+"""Against a real Citus cluster on loopback: `make citus`."""
