@@ -25,7 +25,7 @@ SLOW_TESTS := tests/chaos tests/model tests/fuzz tests/replay/property tests/lim
 # AWKWARD=1 runs either for an owner who is no superuser, on databases with unusual defaults.
 test: postgres
 	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist worksteal \
-		$(addprefix --ignore=,$(SLOW_TESTS) tests/contrib tests/citus) $(ARGS)
+		$(addprefix --ignore=,$(SLOW_TESTS) tests/contrib) $(ARGS)
 
 .PHONY: slow
 slow: postgres node chromium

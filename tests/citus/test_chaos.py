@@ -5,6 +5,7 @@ from pathlib import Path
 from random import Random
 
 import psycopg
+import pytest
 
 from tests.chaos import checks
 from tests.chaos.ledger import read_ledger
@@ -50,6 +51,7 @@ class EveryNode:
         return [row for node in self._cluster.nodes for row in self._cluster.query(query, on=node)]
 
 
+@pytest.mark.timeout(3600)
 def test_nothing_is_lost_or_doubled(citus_servers, spawn, tmp_path):
     with servers(4, fsync=True) as started:
         cluster = Cluster(started, "chaos")
