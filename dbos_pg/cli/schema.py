@@ -10,6 +10,7 @@ from dbos_pg.cli.output import say
 from dbos_pg.db import citus, installer
 from dbos_pg.db.citus_installer import install_cluster
 from dbos_pg.db.connection import connect, connection_settings
+from dbos_pg.db.schema_name import quoted
 
 
 def migrate(
@@ -36,9 +37,10 @@ def migrate(
             changed = install_cluster(connection, settings, colocate_with, seconds)
         else:
             changed = installer.install(connection, seconds)
-    say("Migrated the dbos schema." if changed else "The dbos schema is up to date.")
+    name = quoted(connection.schema)
+    say(f"Migrated the {name} schema." if changed else f"The {name} schema is up to date.")
 
 
 def schema() -> None:
     """Print what migrate runs, as one SQL script for psql."""
-    typer.echo(installer.script(), nl=False)
+    typer.echo(installer.script().encode(), nl=False)

@@ -2,7 +2,8 @@
 
 import logging
 import time
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
 from typing import Annotated, cast
 
 import typer
@@ -13,10 +14,13 @@ from dbos_pg.cli.loading import load_app
 from dbos_pg.cli.logs import configure_logging
 from dbos_pg.cli.options import DatabaseUrl, refuse_extra_arguments, text_option
 from dbos_pg.cli.processes import ShouldStop, run_in_processes
+from dbos_pg.cli.schema_option import Schema
 from dbos_pg.cli.signals import POLL_SECONDS, StopSignals
 from dbos_pg.core.default_queue import stored_name
-from dbos_pg.db.connection import PoolMode, checked_pool_mode
-from dbos_pg.errors import DatabaseUnavailable
+from dbos_pg.cli.citus_workers import serve_cluster
+from dbos_pg.db import citus
+from dbos_pg.db.connection import PoolMode, checked_pool_mode, connection_settings, open_connection
+from dbos_pg.errors import DatabaseUnavailable, InvalidArgument
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +53,7 @@ def worker(
         typer.Option("--until-empty", help="Exit once no workflow is left that it could run."),
     ] = False,
     database_url: DatabaseUrl = None,
+    schema: Schema = None,
     direct_url: Annotated[
         str | None,
         text_option(
@@ -66,12 +71,22 @@ def worker(
     """Run an app's workflows until SIGINT or SIGTERM. A second signal exits at once."""
     refuse_extra_arguments(context)
     # Loading it here reports a bad name once, rather than once a process.
-    load_app(target)
+    app = load_app(target, schema)
     checked_pool_mode(pool_mode)
     names = [*map(stored_name, queues)] if queues else None
     mode = cast(PoolMode | None, pool_mode)
-    job = _Job(target, database_url, names, until_empty, mode, direct_url)
-    if processes == 1:
+    job = _Job(target, database_url, names, until_empty, mode, direct_url, schema)
+    settings = connection_settings(
+        database_url or app._own_url(), pool_mode=mode or app._pool_mode, schema=app._schema
+    )
+    with closing(open_connection(settings)) as connection:
+        is_cluster = citus.is_coordinator(connection)
+    if is_cluster:
+        configure_logging()
+        serve_cluster(job.serve_at, settings, nodes or [], processes)
+    elif nodes:
+        raise InvalidArgument("--node needs the URL of a Citus coordinator that has been migrated")
+    elif processes == 1:
         signals = StopSignals()
         job.serve(lambda: signals.received)
     else:
@@ -88,10 +103,14 @@ class _Job:
     until_empty: bool
     pool_mode: PoolMode | None
     direct_url: str | None
+    schema: str | None
+
+    def serve_at(self, node_url: str, should_stop: ShouldStop) -> None:
+        replace(self, database_url=node_url).serve(should_stop)
 
     def serve(self, should_stop: ShouldStop) -> None:
         relax_collector()
-        app = load_app(self.target)
+        app = load_app(self.target, self.schema)
         configure_logging()
         app.launch(
             self.database_url,

@@ -217,6 +217,37 @@ def test_a_child_whose_parent_made_up_for_it_is_skipped(db, worker):
     assert carry_out(db, "retry", ["child"]) == {"child": "parent_went_on"}
 
 
+@pytest.mark.parametrize(("action", "status"), [("retry", "ERROR"), ("resume", "CANCELLED")])
+def test_a_child_whose_grandparent_made_up_for_it_is_skipped(db, worker, action, status):
+    add_family(db, status)
+    add(db, "order", status="SUCCESS")
+    db.execute(
+        "update dbos.workflow_status set parent_workflow_id = 'order'"
+        " where workflow_uuid = 'parent'"
+    )
+    record(db, "order", 0, "DBOS.getResult", child="parent", error=ERROR)
+    record(db, "order", 1, "refund")
+    assert carry_out(db, action, ["child"]) == {"child": "parent_went_on"}
+    assert "'order', saw 'parent' end" in call(db, "list_skipped_workflows", 1)[0].reason
+
+
+def test_a_child_of_a_forked_parent_is_skipped_whatever_becomes_of_the_parent(db, worker):
+    ids = add_family(db, "ERROR")
+    call(db, "fork_workflow", "parent", 0)
+    action_id = start(db, "retry", ids)
+    set_clock_offset(db, timedelta(seconds=1))
+    db.execute("select dbos.update_workflow_attributes('parent', '{}')")
+    catch_up(db)
+    assert progress(db, action_id).outcomes == {"changed": 1, "forked": 1}
+    assert carry_out(db, "retry", ["child"]) == {"child": "forked"}
+
+
+def test_a_workflow_that_is_its_own_ancestor_is_retried(db, worker):
+    add(db, "a", parent_workflow_id="b")
+    add(db, "b", parent_workflow_id="a")
+    assert carry_out(db, "retry", ["a"]) == {"a": "retried"}
+
+
 def test_a_parent_does_not_take_along_a_child_that_failed_again(db, worker):
     add_family(db, "ERROR")
     action_id = start(db, "retry", ["parent"])
@@ -251,6 +282,19 @@ def test_a_locked_workflow_holds_up_nothing_and_gets_its_turn_later(db, other, w
     assert progress(db, action_id).status == "finished"
 
 
+def test_a_child_waits_for_its_locked_parent(db, other, worker):
+    action_id = start(db, "retry", add_family(db, "ERROR") + add(db, "stranger"))
+    with other.transaction():
+        other.execute("select from dbos.workflow_status where workflow_uuid = 'parent' for share")
+        for seconds in (0, 2):
+            set_clock_offset(db, timedelta(seconds=seconds))
+            catch_up(db)
+            assert progress(db, action_id).outcomes == {"retried": 1}
+    set_clock_offset(db, timedelta(seconds=4))
+    catch_up(db)
+    assert progress(db, action_id).outcomes == {"retried": 3}
+
+
 def test_a_batch_under_way_holds_up_no_other_housekeeper(db, other, worker):
     action_id = start(db, "retry", add_many(db, 60))
     with other.transaction():
@@ -267,6 +311,34 @@ def test_a_workflow_that_cannot_be_deleted_is_reported(db, worker, when):
     db.execute("insert into public.orders values ('a')")
     assert carry_out(db, "delete", ids, force=True) == {"a": "error", "b": "deleted"}
     assert "orders" in call(db, "list_skipped_workflows", 1)[0].reason
+
+
+def test_a_triggers_assertion_is_reported(db, worker):
+    ids = add(db, "a", "b")
+    db.execute(
+        """create function public.refuse() returns trigger language plpgsql
+            as 'begin assert false; end';
+        create trigger refuse before delete on dbos.workflow_status
+            for each row when (old.workflow_uuid = 'a') execute function public.refuse()"""
+    )
+    assert carry_out(db, "delete", ids, force=True) == {"a": "error", "b": "deleted"}
+
+
+def test_a_batch_leaves_the_callers_constraints_deferred(db, worker):
+    db.execute(
+        """create table public.orders (id integer primary key);
+        create table public.lines (id integer references public.orders initially deferred)"""
+    )
+    simple = value(db, "open_worker", "mail", '[{"name": "send"}]')
+    action_id = start(db, "retry", add(db, "a"))
+    with db.transaction():
+        db.execute("insert into public.lines values (1)")
+        call(db, "keep_alive", simple)
+        db.execute("insert into public.orders values (1)")
+        call(db, "keep_alive", simple)
+        db.execute("insert into public.lines values (2)")
+        db.execute("insert into public.orders values (2)")
+    assert progress(db, action_id).outcomes == {"retried": 1}
 
 
 def test_a_workflow_that_outlasts_the_statement_timeout_is_reported(db, worker):
