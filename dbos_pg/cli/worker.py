@@ -9,6 +9,7 @@ from typing import Annotated, cast
 import typer
 
 from dbos_pg import DBOS
+from dbos_pg.cli.citus_workers import serve_cluster
 from dbos_pg.cli.garbage_collection import relax_collector
 from dbos_pg.cli.loading import load_app
 from dbos_pg.cli.logs import configure_logging
@@ -17,7 +18,6 @@ from dbos_pg.cli.processes import ShouldStop, run_in_processes
 from dbos_pg.cli.schema_option import Schema
 from dbos_pg.cli.signals import POLL_SECONDS, StopSignals
 from dbos_pg.core.default_queue import stored_name
-from dbos_pg.cli.citus_workers import serve_cluster
 from dbos_pg.db import citus
 from dbos_pg.db.connection import PoolMode, checked_pool_mode, connection_settings, open_connection
 from dbos_pg.errors import DatabaseUnavailable, InvalidArgument

@@ -81,7 +81,10 @@ def _plan(
         [(prefix,)] = coordinator.execute("select current_setting('dbos.table_prefix')")
     numbers = [node.number for node in nodes]
     return _Plan(
-        str(tenants or given), prefix, schedule_node if schedule_node in numbers else numbers[0], wait
+        str(tenants or given),
+        prefix,
+        schedule_node if schedule_node in numbers else numbers[0],
+        wait,
     )
 
 

@@ -130,7 +130,9 @@ class Producers:
                     due = max(min(due, BACKLOG - queued, 500), 0)
                     # A batch whose reply was lost is sent again as it was.
                     if batch := batch or list(itertools.islice(requests, due)):
-                        db.execute(self.enqueue, [list(column) for column in zip(*batch, strict=True)])
+                        db.execute(
+                            self.enqueue, [list(column) for column in zip(*batch, strict=True)]
+                        )
                         self.acknowledged += batch
                         batch, self.fed = [], self.fed + len(batch)
             time.sleep(0.05)

@@ -16,6 +16,7 @@ SETTINGS = {
     "shared_preload_libraries": "citus",
     "citus.enable_statistics_collection": "off",
     "citus.shard_count": 6,
+    "citus.node_conninfo": "sslmode=disable",
     "citus.recover_2pc_interval": "1s",
     "citus.local_hostname": "127.0.0.1",
     "wal_level": "logical",
@@ -63,7 +64,9 @@ class Cluster:
             with self.connect(server) as db:
                 db.execute("create extension citus")
         with self.connect() as db:
-            db.execute("select citus_set_coordinator_host('127.0.0.1', %s)", [self.coordinator.port])
+            db.execute(
+                "select citus_set_coordinator_host('127.0.0.1', %s)", [self.coordinator.port]
+            )
             for node in self.nodes:
                 db.execute("select citus_add_node('127.0.0.1', %s)", [node.port])
             db.execute(ORDERS)
@@ -96,4 +99,6 @@ class Cluster:
         self.query(MOVE, tenant, self.node_of(tenant).port, node.port)
 
     def ids_on(self, node):
-        return [id for (id,) in self.query("select workflow_id from dbos.workflows order by 1", on=node)]
+        return [
+            id for (id,) in self.query("select workflow_id from dbos.workflows order by 1", on=node)
+        ]

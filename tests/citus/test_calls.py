@@ -53,7 +53,9 @@ def test_an_id_and_a_deduplication_id_hold_across_tenants_and_moves(cluster):
         cluster.move(near, second)
         for tenant in (near, far):
             assert enqueue(db, tenant, "w") == "w"
-            joined = enqueue(db, tenant, None, deduplication_id="once", duplication_policy="return_existing")
+            joined = enqueue(
+                db, tenant, None, deduplication_id="once", duplication_policy="return_existing"
+            )
             assert joined == "w"
         enqueue(db, near, "new")
         assert (cluster.ids_on(first), cluster.ids_on(second)) == (["w"], ["new"])
@@ -66,7 +68,9 @@ def test_calls_find_the_workflows_of_a_drained_node(cluster):
     with cluster.connect() as db, dbos.Client(cluster.url) as client:
         enqueue(db, tenant, "w")
         db.execute("select citus_drain_node('127.0.0.1', %s, 'block_writes')", [first.port])
-        assert client.enqueue("job", queue="jobs", workflow_id="w", tenant=tenant).workflow_id == "w"
+        assert (
+            client.enqueue("job", queue="jobs", workflow_id="w", tenant=tenant).workflow_id == "w"
+        )
         client.send("w", 1)
         with pytest.raises(dbos.WorkflowConflict):
             client.enqueue("other", queue="jobs", workflow_id="w", tenant=tenant)

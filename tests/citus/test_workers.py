@@ -39,7 +39,9 @@ def test_a_workflow_goes_on_where_it_is_after_its_tenant_has_moved(cluster, star
         handle = client.enqueue("approval", tenant, workflow_id="w", tenant=tenant)
         assert client.get_event("w", "state", timeout=120) == "waiting"
         cluster.move(tenant, second)
-        [(shard,)] = cluster.query("select get_shard_id_for_distribution_column('orders', %s::bigint)", tenant)
+        [(shard,)] = cluster.query(
+            "select get_shard_id_for_distribution_column('orders', %s::bigint)", tenant
+        )
         with cluster.connect(second) as db:
             db.execute(SPOIL.format(shard=f"orders_{shard}"))
 
@@ -82,7 +84,12 @@ def test_a_worker_serves_only_the_nodes_that_it_names(cluster, start_workers):
 
     for number, node in enumerate(cluster.nodes):
         tenant = cluster.tenant_on(node)
-        cluster.query("select dbos.enqueue_for(%s, 'order', %s, 'jobs', %s)", tenant, f'[{tenant}, "a"]', str(number))
+        cluster.query(
+            "select dbos.enqueue_for(%s, 'order', %s, 'jobs', %s)",
+            tenant,
+            f'[{tenant}, "a"]',
+            str(number),
+        )
     named = start_workers("--node", f"127.0.0.1:{cluster.nodes[1].port}", "--until-empty")
     assert named.wait(120) == 0
     statuses = cluster.query("select status from dbos.workflows order by workflow_id")
@@ -92,7 +99,9 @@ def test_a_worker_serves_only_the_nodes_that_it_names(cluster, start_workers):
 def test_the_dashboard_covers_the_cluster_and_names_a_node_that_is_down(cluster):
     first, second = cluster.nodes
     for name, node in (("a", first), ("b", second)):
-        cluster.query("select dbos.enqueue_for(%s, 'job', '[]', 'jobs', %s)", cluster.tenant_on(node), name)
+        cluster.query(
+            "select dbos.enqueue_for(%s, 'job', '[]', 'jobs', %s)", cluster.tenant_on(node), name
+        )
     dashboard = open_dashboard(cluster.url)
     for path in ("/", "/workers", "/schedules", "/failures", "/timings", "/audit", "/start"):
         assert dashboard.get(path).status_code == 200, path
