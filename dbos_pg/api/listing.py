@@ -300,3 +300,9 @@ def _read_count(connection: Connection, call: Call) -> int:
 
 def _is_several(choices: object) -> TypeGuard[Iterable[str]]:
     return isinstance(choices, Iterable) and not isinstance(choices, str | bytes)
+
+
+def forks_of(workflow_ids: Iterable[str]) -> Call:
+    """Every fork of these workflows, on any node of a cluster."""
+    sources = to_json({"forked_from": list(workflow_ids)})
+    return Call("list_workflows", any_of=sources, max_rows=2**31 - 1)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from dbos_pg.api.handle import UNFINISHED
+from dbos_pg.api.listing import forks_of
 from dbos_pg.api.rows import readable_cursor
 from dbos_pg.cli.filters import Filters, as_arguments, select, with_filters
 from dbos_pg.cli.options import AsJson, DatabaseUrl, WorkflowId, duration_option, text_option
@@ -166,10 +167,11 @@ def result(
 
 
 def _forks(database: Session, rows: list[Row]) -> dict[str, list[str]]:
+    forks = forks_of(row["workflow_id"] for row in rows)
     found = database.query(
         "select forked_from, array_agg(workflow_id order by created_at, workflow_id) as ids"
-        " from dbos.workflows where forked_from = any(%s) group by forked_from",
-        [row["workflow_id"] for row in rows],
+        f" from ({forks.statement}) as fork group by forked_from",
+        *forks.parameters,
     )
     return {row["forked_from"]: row["ids"] for row in found}
 

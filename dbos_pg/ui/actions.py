@@ -87,7 +87,7 @@ def follow_hint(visit: Visit, store: Store) -> Response:
 
 
 def _advised(rows: list[Row], digest: str) -> hints.Button | None:
-    buttons = filter(None, (hints.button(row.hint) for row in rows))
+    buttons = filter(None, (hints.button(row.hint, store.schema) for row in rows))
     return next((each for each in buttons if each.digest == digest), None)
 
 
@@ -107,7 +107,7 @@ def _overtaken(visit: Visit, store: Store, children: bool) -> Response | None:
     workflow_id = visit.required("id")
     if not has_changed(visit, store, "workflow", workflow_id, children):
         return None
-    [row] = store.query("select status from dbos.workflows where workflow_id = %s", workflow_id)
+    [row] = store.query("select status from dbos.find_workflows(array[%s])", workflow_id)
     banner = (
         "Nothing was done: it has changed since the page was drawn. "
         f"Its status is now {status(row.status)}."

@@ -17,6 +17,7 @@ from dbos_pg.db.connection import Settings, connection_settings
 from dbos_pg.ui import (
     actions,
     bulk,
+    citus,
     failures,
     metrics,
     operating,
@@ -87,6 +88,7 @@ _ACTIONS: dict[str, Handler] = {
 def create_app(
     database_url: str | None = None,
     *,
+    schema: str | None = None,
     token: str | None = None,
     allowed_hosts: Iterable[str] = (),
     authenticated_upstream: bool = False,
@@ -97,18 +99,20 @@ def create_app(
     It answers only over loopback unless it has a `token`, or `authenticated_upstream` says that
     something in front of it checks who is asking. `allowed_hosts` are its public host names.
     `user_header` is where a proxy puts the signed-in name, for the audit log.
+    `schema` holds the engine: without it, DBOS_SCHEMA or `dbos`.
     """
-    settings = connection_settings(database_url, "dbos_pg ui")
+    settings = connection_settings(database_url, "dbos_pg ui", schema=schema)
     policy = Policy(token, allowed_hosts, authenticated_upstream)
+    routes = [
+        *(
+            _route(method, path, handler, settings, user_header)
+            for method, handlers in (("GET", _PAGES), ("POST", _ACTIONS))
+            for path, handler in handlers.items()
+        ),
+        Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+    ]
     return Starlette(
-        routes=[
-            *(
-                _route(method, path, handler, settings, user_header)
-                for method, handlers in (("GET", _PAGES), ("POST", _ACTIONS))
-                for path, handler in handlers.items()
-            ),
-            Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
-        ],
+        routes=[*routes, Mount("/nodes/{dbos_node:int}", routes=routes)],
         middleware=[Middleware(Guard, policy=policy)],
     )
 
@@ -118,8 +122,14 @@ def _route(
 ) -> Route:
     def answer(request: Request, form: list[tuple[str, str]]) -> Response:
         actor = signed_in_name(request.scope, user_header)
-        with open_store(settings, changes=method == "POST", actor=actor) as store:
-            return handler(Visit(request, form, store), store)
+        target = settings
+        if (number := request.path_params.get("dbos_node")) is not None:
+            with open_store(settings) as coordinator:
+                node = citus.node_numbered(number, coordinator)
+            request.state.dbos_node, target = str(node), node.settings(settings)
+        with open_store(target, changes=method == "POST", actor=actor) as store:
+            visit = Visit(request, form, store)
+            return citus.way_to_node(path, visit, store) or handler(visit, store)
 
     async def endpoint(request: Request) -> Response:
         try:

@@ -187,7 +187,8 @@ def _bounded(total: int) -> int:
     if total > MAX_WORKFLOWS:
         raise InvalidArgument(
             f"over {MAX_WORKFLOWS:,} workflows match, which is the most that this page takes. "
-            "Narrow the filter, as by time, or use dbos.start_bulk_action or --spread on the "
+            "Narrow the filter, as by time, "
+            f"or use {store.sql_name}.start_bulk_action or --spread on the "
             "command line, which take a million"
         )
     return total

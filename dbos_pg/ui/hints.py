@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from dbos_pg.db.schema_name import DEFAULT_SCHEMA, quoted
+from dbos_pg.errors import DatabaseUnavailable, WorkflowConflict
 from dbos_pg.ui.store import Store
 
 MAX_LINKS = 200
@@ -23,7 +25,7 @@ _LABELS = {
 }
 # As quote_literal writes it: with an E, and doubled backslashes, if the text has any.
 _LITERAL = r"(?:(?<!\w)E)?'(?:[^']|'')*'"
-_ONE_CALL = re.compile(rf"select dbos\.(\w+)\((?:{_LITERAL}|[^'();])*\);")
+_ONE_CALL = re.compile(rf"(\w+)\((?:{_LITERAL}|[^'();])*\);")
 _BLANK = "'...'"
 
 
@@ -50,25 +52,34 @@ class Button:
         return self.function == "retry_workflow" or "children => true" in self.statement
 
 
-def button(hint: str | None) -> Button | None:
+def button(hint: str | None, schema: str = DEFAULT_SCHEMA) -> Button | None:
     """None unless the hint is one whole call, with no blank for a person to fill."""
-    call = _ONE_CALL.fullmatch(hint or "")
+    opening = f"select {quoted(schema)}."
+    if hint is None or not hint.startswith(opening):
+        return None
+    call = _ONE_CALL.fullmatch(hint, len(opening))
     if call is None or call[1] not in _LABELS or _BLANK in call[0]:
         return None
-    return Button(call[1], call[0])
+    return Button(call[1], hint)
 
 
 def quoted_ids(text: str, store: Store) -> Iterator[tuple[str, str | None]]:
     """The text in pieces, each with the id of the workflow that it quotes, if it quotes one."""
     # An apostrophe follows a letter, and so opens nothing.
     pieces = re.split(rf"((?<!\w){_LITERAL})", text)
-    quoted = {piece: _unquoted(piece) for piece in pieces[1::2][:MAX_LINKS]}
-    statement = "select workflow_id from dbos.workflows where workflow_id = any(%s)"
-    known = (
-        {row.workflow_id for row in store.query(statement, [*quoted.values()])} if quoted else ()
-    )
+    ids = {piece: _unquoted(piece) for piece in pieces[1::2][:MAX_LINKS]}
+    known = _existing([*ids.values()], store) if ids else ()
     for piece in pieces:
-        yield piece, quoted[piece] if quoted.get(piece) in known else None
+        yield piece, ids[piece] if ids.get(piece) in known else None
+
+
+def _existing(ids: list[str], store: Store) -> set[str]:
+    try:
+        with store.attempt():
+            return {row[0] for row in store.call("find_workflows", "workflow_id", workflow_ids=ids)}
+    except (DatabaseUnavailable, WorkflowConflict):
+        # A cluster cannot place every id, as when a node is down, and the text must still show.
+        return set()
 
 
 def _unquoted(literal: str) -> str:

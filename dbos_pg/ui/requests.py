@@ -37,6 +37,15 @@ class Visit:
         self._fields = dict(self._pairs)
         self._root = quote(request.scope.get("root_path", "").rstrip("/"))
 
+    @property
+    def node(self) -> str | None:
+        """The one node of a cluster that the page is about."""
+        return getattr(self._request.state, "dbos_node", None)
+
+    def on_node(self, number: int, path: str) -> str:
+        """The same request, of one node's dashboard."""
+        return f"{self._root}/nodes/{number}{path}?{self._request.url.query}".removesuffix("?")
+
     def text(self, name: str) -> str | None:
         return _checked(name, self._fields.get(name, "")) or None
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from starlette.responses import Response
 
+from dbos_pg.api.listing import forks_of
 from dbos_pg.errors import DBOSError, InvalidArgument
 from dbos_pg.ui import filters
 from dbos_pg.ui.requests import Visit
@@ -46,7 +47,7 @@ class Total:
 def workflows(visit: Visit, store: Store) -> Response:
     began = time.monotonic()
     # The box in the header opens a workflow when it is given a whole id.
-    by_id = "select name from dbos.workflows where workflow_id = %s"
+    by_id = "select name from dbos.find_workflows(array[%s::text])"
     if visit.text("open") and store.query(by_id, visit.typed("q")):
         return visit.redirect("/workflow", id=visit.typed("q"))
     try:
@@ -74,8 +75,9 @@ def workflows(visit: Visit, store: Store) -> Response:
 
 
 def with_forks(store: Store, rows: list[Row]) -> set[str]:
-    statement = "select distinct forked_from from dbos.workflows where forked_from = any(%s)"
-    return {row.forked_from for row in store.query(statement, [row.workflow_id for row in rows])}
+    call = forks_of(row.workflow_id for row in rows)
+    statement = f"select distinct forked_from from ({call.statement}) as fork"
+    return {row.forked_from for row in store.query(statement, *call.parameters)}
 
 
 def _page(visit: Visit, store: Store, chosen: dict[str, object]) -> Page:
