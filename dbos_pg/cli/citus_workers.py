@@ -114,7 +114,8 @@ def _serve_when_up(serve: ServeUrl, url: str, should_stop: ShouldStop) -> None:
     """A node that goes down during a launch must not stop the other nodes' workers."""
     while not should_stop():
         try:
-            return serve(url, should_stop)
+            serve(url, should_stop)
+            return
         except DatabaseUnavailable as error:
             logger.warning("%s", error)
             time.sleep(LOOK_SECONDS)

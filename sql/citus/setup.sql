@@ -14,9 +14,8 @@ begin
     if not found then
         raise exception '% is not a table that is distributed by a column',
             quote_literal(current_setting('dbos.tenants'));
-    elsif v_key_type <> all(array['smallint', 'integer', 'bigint', 'text', 'varchar', 'uuid']::regtype[])
-    then
-        raise exception 'its tenants are of type %, and must be integers, text or UUIDs', v_key_type;
+    elsif v_key_type <> all('{smallint, integer, bigint, text, varchar, uuid}'::regtype[]) then
+        raise exception 'its tenants are of type %, not integers, text or UUIDs', v_key_type;
     end if;
 
     if to_regclass(v_prefix || '_doors') is null then
@@ -24,7 +23,8 @@ begin
         grant usage on schema dbos_pg_citus to public;
         execute format(
             'create table %1$s_doors (tenant %2$s primary key constraint is_empty check (false));'
-            'create table %1$s_two_phase (never integer primary key constraint is_empty check (false))',
+            'create table %1$s_two_phase ('
+            'never integer primary key constraint is_empty check (false))',
             v_prefix, v_key_type
         );
         perform pg_catalog.create_distributed_table(

@@ -37,7 +37,9 @@ begin
     return dbos._relay(p_node, p_query, p_settings);
 exception when others then
     get stacked diagnostics v_detail = pg_exception_detail, v_hint = pg_exception_hint;
-    return json_build_object('code', sqlstate, 'message', sqlerrm, 'detail', v_detail, 'hint', v_hint);
+    return json_build_object(
+        'code', sqlstate, 'message', sqlerrm, 'detail', v_detail, 'hint', v_hint
+    );
 end;
 $$;
 

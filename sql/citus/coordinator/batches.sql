@@ -56,7 +56,8 @@ language sql as $$
         'select json_build_array(id, (select completed_at from dbos.find_workflows(array[id]))) '
         'from dbos.first_finished(%L) as id', home.ids
     ), false, home.tenant) as asked (answer)
-    cross join lateral (select asked.answer ->> 0, (asked.answer ->> 1)::timestamptz) as first (id, at)
+    cross join lateral (select asked.answer ->> 0, (asked.answer ->> 1)::timestamptz)
+        as first (id, at)
     where first.id is not null
     order by first.at, array_position(p_ids, first.id)
     limit 1;

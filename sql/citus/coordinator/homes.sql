@@ -35,7 +35,9 @@ declare
     v_answering integer;
 begin
     return query select noted.*, null::text from dbos._noted_homes(p_ids) as noted;
-    v_unknown := array(select unnest(p_ids) except select noted.id from dbos._noted_homes(p_ids) as noted);
+    v_unknown := array(
+        select unnest(p_ids) except select noted.id from dbos._noted_homes(p_ids) as noted
+    );
     if cardinality(v_unknown) = 0 then
         return;
     end if;
@@ -97,9 +99,7 @@ create or replace function dbos._settle(
 )
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
-    if not (
-        has_function_privilege(dbos._caller(), 'dbos.submit_workflows(jsonb)', 'execute')
-    ) then
+    if not has_function_privilege(dbos._caller(), 'dbos.submit_workflows(jsonb)', 'execute') then
         raise exception 'permission denied to enqueue' using errcode = 'insufficient_privilege';
     end if;
 
@@ -147,7 +147,8 @@ begin
 
     if dbos._checked_id('deduplication_id', p_deduplication_id) is not null then
         select home.node, home.tenant into v_node, v_tenant
-        from dbos._settle('deduplication', array[p_deduplication_id], v_node, v_tenant, null) as home;
+        from dbos._settle('deduplication', array[p_deduplication_id], v_node, v_tenant, null)
+            as home;
     end if;
     if dbos._checked_id('workflow_id', p_id) is not null then
         select home.node, home.tenant into v_node, v_tenant
@@ -163,7 +164,8 @@ begin
         perform dbos._settle('id', v_ids, v_node, v_tenant, null);
     end if;
     if p_deduplication_id is not null then
-        perform dbos._settle('deduplication', array[p_deduplication_id], v_node, v_tenant, v_ids[1]);
+        perform
+            dbos._settle('deduplication', array[p_deduplication_id], v_node, v_tenant, v_ids[1]);
     end if;
     return query select * from json_array_elements(v_rows);
 end;

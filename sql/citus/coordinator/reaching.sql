@@ -27,7 +27,10 @@ create or replace function dbos._say_node(p_node integer)
 returns text
 language sql stable as $$
     select coalesce(
-        (select known.host || ':' || known.port from dbos._nodes() as known where known.node = p_node),
+        (
+            select known.host || ':' || known.port from dbos._nodes() as known
+            where known.node = p_node
+        ),
         p_node::text
     );
 $$;
@@ -63,7 +66,10 @@ begin
             return dbos._sample_key(v_number);
         end if;
     end loop;
-    return case when p_tenant is not null and dbos._node_of_tenant(p_tenant) = p_node then p_tenant end;
+    return case
+        when p_tenant is null then null
+        when dbos._node_of_tenant(p_tenant) = p_node then p_tenant
+    end;
 end;
 $$;
 

@@ -64,7 +64,8 @@ language sql set search_path = pg_catalog, pg_temp as $$
         where acl.grantee not in (0, badge.proowner)
     ), (
         select string_agg(format(
-            'select dbos.grant_access(%L, ''worker'', %L)', granted.role_name, granted.application_name
+            'select dbos.grant_access(%L, ''worker'', %L)',
+            granted.role_name, granted.application_name
         ), ';')
         from dbos.worker_roles as granted
     ));

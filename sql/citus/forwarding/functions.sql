@@ -34,7 +34,8 @@ language sql stable set search_path = pg_catalog, pg_temp as $$
             union all
             select stored.attname, stored.atttypid, stored.attnum
             from pg_catalog.pg_attribute as stored
-            where stored.attrelid = result.typrelid and stored.attnum > 0 and not stored.attisdropped
+            where stored.attrelid = result.typrelid and stored.attnum > 0
+                and not stored.attisdropped
             union all
             select 'result', result.oid, 1 where routine.proargmodes is null and result.typrelid = 0
         ) as own (name, type, number)
@@ -101,11 +102,16 @@ language sql immutable as $$
     ),
     (array['state_stamp', 'lock_if_unchanged'], 'subject', null),
     (
-        array['enqueue', 'enqueue_many', 'enqueue_workflow', 'debounce_workflow', 'submit_workflows'],
+        array[
+            'enqueue', 'enqueue_many', 'enqueue_workflow', 'debounce_workflow', 'submit_workflows'
+        ],
         'tenant', null
     ),
     -- These keep their bodies.
-    (array['grant_access', 'revoke_access', 'want_wakeups', 'notifications_function'], 'here', null);
+    (
+        array['grant_access', 'revoke_access', 'want_wakeups', 'notifications_function'],
+        'here', null
+    );
 $$;
 
 create or replace function dbos._forwarding_body(p_function regprocedure, p_writes boolean)
@@ -131,7 +137,8 @@ begin
         when v_name = 'check_conditions' then return 'select dbos._check_at_homes($1)';
         when v_name = 'first_finished' then return 'select dbos._first_finished_at_homes($1)';
         when v_name = 'submit_workflows' then v_rows := format(
-            $rows$dbos._enqueue_for($1 ->> 'tenant', %s, coalesce($1 ->> 'workflow_id', $1 -> 'ids' ->> 0),
+            $rows$dbos._enqueue_for($1 ->> 'tenant', %s,
+            coalesce($1 ->> 'workflow_id', $1 -> 'ids' ->> 0),
             coalesce($1 ->> 'deduplication_id', $1 ->> 'debounce_key'), true)$rows$, v_query
         );
         when v_route.route = 'tenant' then v_rows := format(
@@ -144,8 +151,9 @@ begin
         );
         when v_route.route = 'every node' then
             v_rows := format('dbos._ask_each(dbos._every_node(), %s, true)', v_query);
-        when v_route.route = 'schedule node' then
-            v_rows := format('dbos._ask_each(array[dbos._schedule_node()], %s, %s)', v_query, v_writes);
+        when v_route.route = 'schedule node' then v_rows := format(
+            'dbos._ask_each(array[dbos._schedule_node()], %s, %s)', v_query, v_writes
+        );
         when v_route.route = 'subject' then v_rows := format(
             $rows$dbos._ask_each(array[case lower($1) when 'workflow' then dbos.find_node($2)
             else dbos._schedule_node() end], %s, %s)$rows$, v_query, v_writes

@@ -1,5 +1,5 @@
 -- The coordinator's views show the rows of every node. No condition is passed on, so a view reads
--- them all, and refuses a node that has too many.
+-- them all, and refuses when there are too many.
 
 create or replace function dbos._gather_view(p_view text, p_nodes integer[], p_query text)
 returns setof json
@@ -8,11 +8,12 @@ declare
     v_most constant integer := 50000;
     v_rows bigint;
 begin
-    return query select * from dbos._gather(p_nodes, replace(p_query, '{limit}', (v_most + 1)::text));
+    return query
+    select * from dbos._gather(p_nodes, replace(p_query, '{limit}', (v_most + 1)::text));
     get diagnostics v_rows = row_count;
     if v_rows > v_most then
         perform dbos._refuse(
-            format('%s has over %s rows, which is too many to read through a coordinator', p_view, v_most),
+            format('%s has over %s rows, too many to read through a coordinator', p_view, v_most),
             'Use a function such as dbos.list_workflows(), or connect to a node.'
         );
     end if;
