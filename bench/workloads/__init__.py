@@ -2,6 +2,7 @@
 
 from bench.workloads.calls import ENQUEUE, LATENCY
 from bench.workloads.children import CHILDREN, PARENTS
+from bench.workloads.citus import CITUS_COORDINATOR, CITUS_NODE
 from bench.workloads.dashboard import DASHBOARD
 from bench.workloads.drain import DRAIN, DRAIN_EMPTY, LONG
 from bench.workloads.failover import FAILOVER
@@ -41,6 +42,10 @@ SETS = {
         "wake": WAKE,
         "sessions": SESSIONS,
         "drain-sql": DRAIN_SQL,
+    },
+    "citus": {
+        "citus-node": CITUS_NODE,
+        "citus-coordinator": CITUS_COORDINATOR,
     },
     "runner": {
         "drain-released": DRAIN_RELEASED,

@@ -70,11 +70,7 @@ class Store:
     def silent_nodes(self) -> list[str]:
         """What has been said of the nodes whose rows are left out."""
         said = zip(self.warnings, self.warning_texts, strict=True)
-        return [
-            *{
-                text.partition(" did not")[0]: text for code, text in said if code == "01DD1"
-            }.values()
-        ]
+        return sorted({text for code, text in said if code == "01DD1"})
 
     def query(self, statement: str, *parameters: object) -> list[Row]:
         return self._connection.rows(statement, parameters, row_factory=namedtuple_row)

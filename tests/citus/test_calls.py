@@ -117,9 +117,8 @@ def test_views_lists_and_settings_cover_the_cluster(cluster):
         everything = "select * from dbos.workflows order by workflow_id"
         on_nodes = [row for node in cluster.nodes for row in cluster.query(everything, on=node)]
         assert rows(db, everything) == sorted(on_nodes)
-        for (view,) in db.execute(
-            "select viewname from pg_views where schemaname = 'dbos' and viewname !~ '^(timing|bulk)'"
-        ).fetchall():
+        views = "select viewname from pg_views where schemaname = 'dbos' and viewname !~ %s"
+        for (view,) in rows(db, views, "^(timing|bulk)"):
             db.execute(f"table dbos.{view}")
 
         client.update_queue("jobs", concurrency=3)

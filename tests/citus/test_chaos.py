@@ -92,7 +92,8 @@ def test_nothing_is_lost_or_doubled(citus_servers, spawn, tmp_path):
         assert (workers.wait(60), producers.failures) == (0, [])
         assert cluster.query(SHARDS, cluster.spare.port)[0][0] >= 2
         ids = [id for node in cluster.nodes for id in cluster.ids_on(node)]
-        assert len(ids) == len(set(ids)) and cluster.ids_on(cluster.spare)
+        assert len(ids) == len(set(ids))
+        assert cluster.ids_on(cluster.spare)
 
         with cluster.connect() as db:
             evidence = checks.Evidence(

@@ -41,7 +41,6 @@ def test_only_the_cluster_as_a_whole_is_upgraded(cluster):
         with cluster.connect(server) as db:
             db.execute(OUTDATE)
         with cluster.connect(server) as db, pytest.raises(dbos.SchemaError, match="coordinator's"):
-            db.execute("set citus.enable_ddl_propagation = off")
             install(db)
     assert cluster.migrate(None)
     assert cluster.query("select dbos.cancel_workflow('w')") == [("cancelled",)]

@@ -17,7 +17,7 @@ MENTION = re.compile(r"(?<!setting )\bdbos(?=\.)|(?<=\bschema )dbos\b")
 KEPT = re.compile(
     r"setting dbos\.\w+|dbos-pg|\"dbos migrate\"|dbos_pg \[0-9a-f\]|dbos_(?:pg_)?migrations"
     r"|dbos_(?:notifications|workflow_events|streams)_channel|_dbos_internal_queue|dbosspentuntil"
-    r"|^dbos_pg:$|(?<= )dbos_pg\b"
+    r"|dbos_pg_citus|^dbos_pg:$|(?<= )dbos_pg\b"
 )
 LOCK_CALL = re.compile(r"\bpg_(?:try_)?advisory_\w+\(\s*")
 OWN_KEY = re.compile(
