@@ -32,6 +32,8 @@ class Session:
         # An explicit transaction is `read committed`, whatever the database's default.
         with self.connection.transaction(force_rollback=is_dry_run.get()):
             self.connection.execute("set local client_min_messages = notice")
+            if is_dry_run.get():
+                self.connection.execute("set local dbos.commit_early = off")
             return readable_cursor(self.connection).execute(statement, parameters).fetchall()
 
     def call(self, function: str, /, **arguments: object) -> list[Row]:

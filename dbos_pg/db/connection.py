@@ -39,6 +39,8 @@ _ABOUT_THE_SESSION = """
 """
 # Tells the engine that a transaction is no part of a two-phase commit.
 MAY_NOTIFY = "dbos.notify = on"
+# Tells a Citus coordinator that no call is rolled back after it has succeeded.
+MAY_COMMIT_EARLY = "dbos.commit_early = on"
 # Postgres keeps 63 bytes of a session's name. Our marks take the rest.
 _LONGEST_GIVEN_NAME = 29
 
@@ -150,7 +152,7 @@ class Connection(Watched, psycopg.Connection[TupleRow]):
             changes.append("intervalstyle = postgres")
         # Behind a pooler, a hint is not worth an explicit transaction around every call.
         if can_prepare and not self.is_pooled:
-            changes.append(MAY_NOTIFY)
+            changes += [MAY_NOTIFY, MAY_COMMIT_EARLY]
         if self.is_pooled:
             # The session is shared, and may be another one by the next transaction.
             self._local_changes = changes

@@ -5,6 +5,7 @@ import pytest
 
 import dbos_pg as dbos
 from tests.sql.engine import call, rows, value
+from tests.support.processes import DBOS_PG
 
 ODD = "a'b\"c\\ %s $$ {limit} é"
 
@@ -62,7 +63,7 @@ def test_an_id_and_a_deduplication_id_hold_across_tenants_and_moves(cluster):
         assert {row.outcome for row in call(db, "cancel_workflows", ["w", "new"])} == {"cancelled"}
 
 
-def test_calls_find_the_workflows_of_a_drained_node(cluster):
+def test_calls_find_the_workflows_of_a_drained_node(cluster, spawn):
     first, second = cluster.nodes
     tenant = cluster.tenant_on(first)
     with cluster.connect() as db, dbos.Client(cluster.url) as client:
@@ -74,8 +75,10 @@ def test_calls_find_the_workflows_of_a_drained_node(cluster):
         client.send("w", 1)
         with pytest.raises(dbos.WorkflowConflict):
             client.enqueue("other", queue="jobs", workflow_id="w", tenant=tenant)
-        with pytest.raises(psycopg.errors.ActiveSqlTransaction), db.transaction():
+        with pytest.raises(psycopg.errors.InvalidParameterValue, match="has no tenants"):
             call(db, "cancel_workflow", "w")
+        dry = spawn(*DBOS_PG, "workflow", "cancel", "w", "--dry-run", "--database-url", cluster.url)
+        assert (dry.wait(120), "has no tenants" in dry.log) == (1, True)
         assert client.cancel_workflow("w") == "cancelled"
         assert (cluster.ids_on(first), cluster.ids_on(second)) == (["w"], [])
 
@@ -109,7 +112,11 @@ def test_views_lists_and_settings_cover_the_cluster(cluster):
         db.execute("set datestyle = 'iso, dmy'; set timezone = 'Pacific/Chatham'")
         for number in range(5):
             enqueue(db, tenants[number % 2], f"w{number}", timeout="1 day", attributes={"n": ODD})
-        assert [each.workflow_id for each in client.list_workflows(limit=3)] == ["w4", "w3", "w2"]
+        assert [each.workflow_id for each in client.list_workflows(max_rows=3)] == [
+            "w4",
+            "w3",
+            "w2",
+        ]
         assert client.count_workflows() == 5
         assert client.retrieve_workflow("w1").status().attributes == {"n": ODD}
         assert rows(db, "select name, enqueued from dbos.queue_stats") == [("jobs", 5)]

@@ -85,8 +85,8 @@ language sql stable as $$
     );
 $$;
 
--- A node with no shard, such as one that has been drained, cannot join the transaction. So only a
--- transaction's first statement may write there. Raises: 08006, 25001, and what the query raises.
+-- A node with no shard, such as one that has been drained, cannot join the transaction. So a write
+-- there commits at once, if the caller allows that. Raises: 08006, 22023, and what the query raises.
 create or replace function dbos._ask_apart(p_node integer, p_query text, p_writes boolean)
 returns json
 language plpgsql as $$
@@ -94,10 +94,13 @@ declare
     v_answer record;
     v_error json;
 begin
-    if p_writes and statement_timestamp() <> transaction_timestamp() then
+    if p_writes and not coalesce(
+        nullif(current_setting('dbos.commit_early', true), '')::boolean, false
+    ) then
         raise exception 'node % has no tenants, so a change there cannot be part of a transaction',
             dbos._say_node(p_node)
-            using errcode = 'active_sql_transaction', hint = 'Make the call on its own.';
+            using errcode = '22023',
+                hint = 'To let it commit at once, turn on the setting dbos.commit_early.';
     end if;
 
     select asked.success, asked.result into v_answer
