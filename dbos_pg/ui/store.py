@@ -69,7 +69,7 @@ class Store:
     @property
     def silent_nodes(self) -> list[str]:
         """What has been said of the nodes whose rows are left out."""
-        said = zip(self.warnings, self.warning_texts, strict=True)
+        said = zip(self.warnings, self._warning_texts, strict=True)
         return sorted({text for code, text in said if code == "01DD1"})
 
     def query(self, statement: str, *parameters: object) -> list[Row]:

@@ -39,9 +39,10 @@ def test_only_the_cluster_as_a_whole_is_upgraded(cluster):
     cluster.query("select dbos.enqueue_for(7, 'job', '[]', 'jobs', 'w')")
     for server in (cluster.coordinator, *cluster.nodes):
         with cluster.connect(server) as db:
-            db.execute(OUTDATE)
-        with cluster.connect(server) as db, pytest.raises(dbos.SchemaError, match="coordinator's"):
-            install(db)
+            db.execute(f"{OUTDATE}; reset dbos.migrates_cluster")
+            db.execute("set citus.enable_ddl_propagation = off")
+            with pytest.raises(dbos.SchemaError, match="coordinator's"):
+                install(db)
     assert cluster.migrate(None)
     assert cluster.query("select dbos.cancel_workflow('w')") == [("cancelled",)]
 

@@ -137,9 +137,9 @@ begin
         when v_name = 'check_conditions' then return 'select dbos._check_at_homes($1)';
         when v_name = 'first_finished' then return 'select dbos._first_finished_at_homes($1)';
         when v_name = 'submit_workflows' then v_rows := format(
-            $rows$dbos._enqueue_for($1 ->> 'tenant', %s,
-            coalesce($1 ->> 'workflow_id', $1 -> 'ids' ->> 0),
-            coalesce($1 ->> 'deduplication_id', $1 ->> 'debounce_key'), true)$rows$, v_query
+            'dbos._enqueue_for($1 ->> ''tenant'', %s, '
+            'coalesce($1 ->> ''workflow_id'', $1 -> ''ids'' ->> 0), '
+            'coalesce($1 ->> ''deduplication_id'', $1 ->> ''debounce_key''), true)', v_query
         );
         when v_route.route = 'tenant' then v_rows := format(
             'dbos._enqueue_for(null, %s, %s, %s, false)', v_query,
@@ -155,8 +155,8 @@ begin
             'dbos._ask_each(array[dbos._schedule_node()], %s, %s)', v_query, v_writes
         );
         when v_route.route = 'subject' then v_rows := format(
-            $rows$dbos._ask_each(array[case lower($1) when 'workflow' then dbos.find_node($2)
-            else dbos._schedule_node() end], %s, %s)$rows$, v_query, v_writes
+            'dbos._ask_each(array[case lower($1) when ''workflow'' then dbos.find_node($2) '
+            'else dbos._schedule_node() end], %s, %s)', v_query, v_writes
         );
         when v_route.route = 'gather' then
             v_rows := format('dbos._gather(dbos._every_node(), %s)', v_query);
@@ -251,10 +251,9 @@ begin
                 'set intervalstyle = postgres as %L',
                 v_key_type, pg_get_function_arguments(v_routine.signature),
                 format(
-                    $body$select given.row ->> 0 from dbos._enqueue_for(
-                        dbos._required('tenant', tenant::text), %s, workflow_id, deduplication_id,
-                        false
-                    ) as given (row)$body$,
+                    'select given.row ->> 0 from dbos._enqueue_for('
+                    'dbos._required(''tenant'', tenant::text), %s, workflow_id, deduplication_id, '
+                    'false) as given (row)',
                     dbos._query_for(v_routine.signature, null, 1)
                 )
             );
