@@ -86,7 +86,8 @@ language sql stable as $$
 $$;
 
 -- A node with no shard, such as one that has been drained, cannot join the transaction. So a write
--- there commits at once, if the caller allows that. Raises: 08006, 22023, and what the query raises.
+-- there commits at once, if the caller allows that.
+-- Raises: 08006, 22023, and what the query raises.
 create or replace function dbos._ask_apart(p_node integer, p_query text, p_writes boolean)
 returns json
 language plpgsql as $$
@@ -127,7 +128,7 @@ end;
 $$;
 
 -- The query gives one JSON array, of rows that are arrays of text.
--- Raises: 08006 if the node does not answer, and what the query raises.
+-- Raises: 08006 if the node does not answer, 40001, and what the query raises.
 create or replace function dbos._ask(
     p_node integer, p_query text, p_writes boolean, p_tenant text default null
 )
@@ -138,7 +139,8 @@ declare
     v_key text;
     v_rows json;
 begin
-    while v_rows is null loop
+    -- Again if the shard has just moved. An old snapshot would never show where to.
+    for v_attempt in 1..10 loop
         v_key := dbos._door_to(p_node, p_tenant);
         if v_key is null then
             return dbos._ask_apart(p_node, p_query, p_writes);
@@ -152,8 +154,13 @@ begin
         execute format(
             'select dbos._relay($1, $2, $3), count(*) from %s where tenant = %L', v_doors, v_key
         ) into v_rows using p_node, p_query, dbos._relayed_settings();
+        if v_rows is not null then
+            return v_rows;
+        end if;
     end loop;
-    return v_rows;
+    raise exception 'a shard of node % has moved since this transaction began',
+        dbos._say_node(p_node)
+        using errcode = 'serialization_failure', hint = 'Run the transaction again.';
 end;
 $$;
 
