@@ -3,7 +3,7 @@
 -- Null if this is another node than was meant, as when a shard has just moved.
 create or replace function dbos._relay(p_node integer, p_query text, p_settings json)
 returns json
-language plpgsql
+language plpgsql set lock_timeout = 0
 set datestyle = iso set intervalstyle = postgres set extra_float_digits = 3 as $$
 declare
     v_rows json;
@@ -16,6 +16,7 @@ begin
         set_config('dbos.context', coalesce(p_settings ->> 'context', ''), true),
         set_config('dbos.strict', coalesce(p_settings ->> 'strict', ''), true),
         set_config('dbos.traceparent', coalesce(p_settings ->> 'traceparent', ''), true),
+        set_config('lock_timeout', coalesce(p_settings ->> 'lock_timeout', '0'), true),
         set_config('timezone', p_settings ->> 'timezone', true);
     -- Postgres cannot prepare a transaction that has notified.
     perform set_config('dbos.notify', 'off', true);

@@ -81,6 +81,7 @@ language sql stable as $$
         'context', current_setting('dbos.context', true),
         'strict', current_setting('dbos.strict', true),
         'traceparent', current_setting('dbos.traceparent', true),
+        'lock_timeout', current_setting('lock_timeout'),
         'timezone', current_setting('timezone')
     );
 $$;
