@@ -76,6 +76,11 @@ language plpgsql as $$
 declare
     v_fault text;
 begin
+    -- The engine says what a null means.
+    if p_ids is null then
+        node := dbos._schedule_node();
+        return next;
+    end if;
     for node, tenant, ids, v_fault in
         select home.node, max(home.tenant), array_agg(home.id), max(home.fault)
         from dbos._homes_of(p_ids) as home
@@ -89,6 +94,20 @@ begin
         return next;
     end loop;
 end;
+$$;
+
+-- A plural answers in the order of its ids. The first column of each row is one.
+create or replace function dbos._in_order(p_ids text[], p_rows json[])
+returns setof json
+language sql immutable as $$
+    select given.row
+    from unnest(p_rows) with ordinality as given (row, number)
+    left join (
+        select listed.id, min(listed.number)
+        from unnest(p_ids) with ordinality as listed (id, number)
+        group by listed.id
+    ) as wanted (id, number) on given.row ->> 0 = wanted.id
+    order by coalesce(wanted.number, array_position(p_ids, null)), given.number;
 $$;
 
 -- Notes a name's node unless it has one, and gives the one that stands, with a key for its door.

@@ -165,7 +165,8 @@ begin
             'from dbos._by_home(array[$1]))', v_query, v_writes
         );
         when v_parameters[1] = 'workflow_ids' then v_rows := format(
-            '(select json_array_elements(dbos._ask(node, %s, %s, tenant)) from dbos._by_home($1))',
+            'dbos._in_order($1, array(select json_array_elements(dbos._ask(node, %s, %s, tenant)) '
+            'from dbos._by_home($1)))',
             dbos._query_for(p_function, 'ids', 0), v_writes
         );
         else return dbos._refusing_body(p_function);
