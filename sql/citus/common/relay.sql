@@ -44,10 +44,43 @@ exception when others then
 end;
 $$;
 
--- It has the owner's rights, since a producer may send to a workflow that it may not read.
+-- These have the owner's rights, since a producer may send to a workflow that it may not read.
 create or replace function dbos._held_here(p_ids text[])
 returns setof text
 language sql stable security definer set search_path = pg_catalog, pg_temp as $$
     select workflow.workflow_uuid from dbos.workflow_status as workflow
     where workflow.workflow_uuid = any(p_ids);
+$$;
+
+create or replace function dbos._names_held_here(p_kind text, p_names text[])
+returns setof text
+language sql stable security definer set search_path = pg_catalog, pg_temp as $$
+    select held.id from dbos._held_here(p_names) as held (id) where p_kind = 'id'
+    union all
+    select workflow.deduplication_id from dbos.workflow_status as workflow
+    where p_kind = 'deduplication' and workflow.deduplication_id = any(p_names);
+$$;
+
+-- An enqueue that has committed on the coordinator may still be only prepared here, and unseen.
+-- Raises: 55P03.
+create or replace function dbos._is_free_here(p_kind text, p_name text)
+returns boolean
+language plpgsql as $$
+declare
+    v_prepared constant text[] := array(
+        select own.gid from pg_catalog.pg_prepared_xacts as own
+        where own.database = current_database()
+    );
+begin
+    for v_look in 1..500 loop
+        perform from pg_catalog.pg_prepared_xacts as own where own.gid = any(v_prepared);
+        if not found then
+            return not exists (select from dbos._names_held_here(p_kind, array[p_name]));
+        end if;
+        perform pg_sleep(0.01);
+    end loop;
+    raise exception 'a prepared transaction that has not ended may have enqueued %',
+        quote_literal(p_name)
+        using errcode = 'lock_not_available', hint = 'See pg_prepared_xacts on its node.';
+end;
 $$;

@@ -17,6 +17,13 @@ language sql stable as $$
     select array(select known.node from dbos._nodes() as known);
 $$;
 
+-- A node that is only disabled may come back with its workflows.
+create or replace function dbos._is_member(p_node integer)
+returns boolean
+language sql stable as $$
+    select exists (select from pg_catalog.pg_dist_node as known where known.groupid = p_node);
+$$;
+
 create or replace function dbos._schedule_node()
 returns integer
 language sql stable as $$

@@ -139,15 +139,20 @@ begin
         when v_name = 'submit_workflows' then v_rows := format(
             $rows$dbos._enqueue_for($1 ->> 'tenant', %s,
             coalesce($1 ->> 'workflow_id', $1 -> 'ids' ->> 0),
-            coalesce($1 ->> 'deduplication_id', $1 ->> 'debounce_key'), true)$rows$, v_query
+            dbos._deduplication_id_of($1), true)$rows$, v_query
         );
+        when v_name = 'debounce_workflow' then v_rows := format(
+            $rows$dbos._enqueue_for(null, %s, null, dbos._deduplication_id_of(jsonb_build_object(
+                'workflow_name', workflow_name, 'class_name', class_name,
+                'config_name', config_name, 'debounce_key', key, 'period_ms', 0
+            )), false)$rows$, v_query
+        );
+        when v_name = 'fork_workflow' then
+            v_rows := format('dbos._fork_at_home(workflow_id, new_workflow_id, %s)', v_query);
         when v_route.route = 'tenant' then v_rows := format(
             'dbos._enqueue_for(null, %s, %s, %s, false)', v_query,
             case when 'workflow_id' = any(v_parameters) then 'workflow_id' else 'null' end,
-            coalesce((
-                select given.name from unnest(v_parameters) as given (name)
-                where given.name in ('deduplication_id', 'key')
-            ), 'null')
+            case when 'deduplication_id' = any(v_parameters) then 'deduplication_id' else 'null' end
         );
         when v_route.route = 'every node' then
             v_rows := format('dbos._ask_each(dbos._every_node(), %s, true)', v_query);
