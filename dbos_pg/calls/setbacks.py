@@ -7,6 +7,7 @@ import psycopg
 from psycopg.pq import TransactionStatus
 
 from dbos_pg.db.calls import is_full
+from dbos_pg.db.citus import is_node_away
 from dbos_pg.errors import InvalidArgument
 
 _Driver = psycopg.BaseConnection[Any]
@@ -23,7 +24,7 @@ class InDoubt(Exception):
 
 
 class Unwritable(Exception):
-    """The server takes no writes for now, and nothing was committed."""
+    """The server, or a node that it needs, takes no writes for now, and nothing was committed."""
 
     def __init__(self, error: Exception | None = None) -> None:
         self.error = error
@@ -52,7 +53,7 @@ def setback_of(
         if cause.sqlstate in _SERVER_FAULTS:
             return InDoubt(str(cause))
         # A body that makes its own transaction read-only began with one that could write.
-        if is_full(cause) or (cause.sqlstate == "25006" and not can_write):
+        if is_full(cause) or is_node_away(cause) or (cause.sqlstate == "25006" and not can_write):
             return Unwritable(cause)
     return None
 

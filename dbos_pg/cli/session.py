@@ -9,6 +9,7 @@ from dbos_pg.api.rows import readable_cursor
 from dbos_pg.cli.output import is_dry_run, say
 from dbos_pg.cli.printing import Row
 from dbos_pg.db.calls import UNCHANGED, Call
+from dbos_pg.db.citus import detail_of
 from dbos_pg.db.connection import Connection, connect, log_notice
 from dbos_pg.db.database import explained
 from dbos_pg.db.schema_name import checked_schema, migrate_command, quoted
@@ -50,7 +51,7 @@ class Session:
         if severity == "warning" or notice.sqlstate in _NO_EFFECT:
             say(f"{severity}: {notice.message_primary}")
         if notice.sqlstate == UNCHANGED:
-            self.unchanged.add(str(notice.message_detail))
+            self.unchanged.add(str(detail_of(notice)))
         elif notice.sqlstate in _NO_EFFECT:
             self.took_effect = False
 

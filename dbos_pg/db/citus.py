@@ -1,10 +1,16 @@
 """The nodes of a Citus cluster, as its coordinator lists them."""
 
+import re
 from typing import NamedTuple
 
+import psycopg
 from psycopg.conninfo import make_conninfo
 
 from dbos_pg.db.connection import Connection, Settings, for_psycopg
+
+# Citus has no codes of its own, but an error names the file that raised it.
+_REPORTS_NODES = ("adaptive_executor.c", "connection_management.c", "remote_commands.c")
+_COMMITS_ON_NODES = "remote_transaction.c"
 
 
 class Node(NamedTuple):
@@ -41,3 +47,19 @@ def nodes(connection: Connection) -> list[Node]:
         " where groupid <> 0 and noderole = 'primary' and isactive order by groupid"
     )
     return [Node(*row) for row in connection.rows(statement, [])]
+
+
+def is_node_away(error: psycopg.Error) -> bool:
+    """True if a statement failed because another node of the cluster did."""
+    source, code = error.diag.source_file, error.sqlstate or ""
+    return source == _COMMITS_ON_NODES or (
+        source in _REPORTS_NODES and code.startswith(("08", "57P"))
+    )
+
+
+def detail_of(notice: psycopg.errors.Diagnostic) -> str | None:
+    """Citus puts a node's detail in the message, and the node's name in its place."""
+    if notice.source_file != "worker_log_messages.c":
+        return notice.message_detail
+    relayed = (notice.message_primary or "").rpartition("\nDETAIL:  ")[2]
+    return re.split(r"\n(?:HINT|CONTEXT):  ", relayed)[0]

@@ -106,7 +106,7 @@ def test_a_node_that_is_down_stops_only_its_own_workflows_and_is_named(cluster):
         assert down == [(f"127.0.0.1:{first.port}",)]
 
 
-def test_views_lists_and_settings_cover_the_cluster(cluster):
+def test_views_lists_and_settings_cover_the_cluster(cluster, spawn):
     tenants = [*map(cluster.tenant_on, cluster.nodes)]
     with cluster.connect() as db, dbos.Client(cluster.url, "shop") as client:
         db.execute("set datestyle = 'iso, dmy'; set timezone = 'Pacific/Chatham'")
@@ -127,6 +127,10 @@ def test_views_lists_and_settings_cover_the_cluster(cluster):
         views = "select viewname from pg_views where schemaname = 'dbos' and viewname !~ %s"
         for (view,) in rows(db, views, "^(timing|bulk)"):
             db.execute(f"table dbos.{view}")
+
+        resumed = spawn(*DBOS_PG, "workflow", "resume", "w1", "--database-url", cluster.url)
+        resumed.wait(120)
+        assert "unchanged" in resumed.output
 
         client.update_queue("jobs", concurrency=3)
         for node in cluster.nodes:

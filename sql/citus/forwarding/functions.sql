@@ -139,15 +139,20 @@ begin
         when v_name = 'submit_workflows' then v_rows := format(
             'dbos._enqueue_for($1 ->> ''tenant'', %s, '
             'coalesce($1 ->> ''workflow_id'', $1 -> ''ids'' ->> 0), '
-            'coalesce($1 ->> ''deduplication_id'', $1 ->> ''debounce_key''), true)', v_query
+            'dbos._deduplication_id_of($1), true)', v_query
         );
+        when v_name = 'debounce_workflow' then v_rows := format(
+            'dbos._enqueue_for(null, %s, null, dbos._deduplication_id_of(jsonb_build_object('
+            '''workflow_name'', workflow_name, ''class_name'', class_name, '
+            '''config_name'', config_name, ''debounce_key'', key, ''period_ms'', 0)), false)',
+            v_query
+        );
+        when v_name = 'fork_workflow' then
+            v_rows := format('dbos._fork_at_home(workflow_id, new_workflow_id, %s)', v_query);
         when v_route.route = 'tenant' then v_rows := format(
             'dbos._enqueue_for(null, %s, %s, %s, false)', v_query,
             case when 'workflow_id' = any(v_parameters) then 'workflow_id' else 'null' end,
-            coalesce((
-                select given.name from unnest(v_parameters) as given (name)
-                where given.name in ('deduplication_id', 'key')
-            ), 'null')
+            case when 'deduplication_id' = any(v_parameters) then 'deduplication_id' else 'null' end
         );
         when v_route.route = 'every node' then
             v_rows := format('dbos._ask_each(dbos._every_node(), %s, true)', v_query);
@@ -155,8 +160,11 @@ begin
             'dbos._ask_each(array[dbos._schedule_node()], %s, %s)', v_query, v_writes
         );
         when v_route.route = 'subject' then v_rows := format(
-            'dbos._ask_each(array[case lower($1) when ''workflow'' then dbos.find_node($2) '
-            'else dbos._schedule_node() end], %s, %s)', v_query, v_writes
+            'dbos.%s(array[case lower($1) when ''workflow'' then dbos.find_node($2) '
+            'else dbos._schedule_node() end], %s%s)',
+            -- A page must show while a node is down. It then has no stamp, and changes nothing.
+            case when p_writes then '_ask_each' else '_gather' end, v_query,
+            case when p_writes then ', true' end
         );
         when v_route.route = 'gather' then
             v_rows := format('dbos._gather(dbos._every_node(), %s)', v_query);
@@ -165,7 +173,8 @@ begin
             'from dbos._by_home(array[$1]))', v_query, v_writes
         );
         when v_parameters[1] = 'workflow_ids' then v_rows := format(
-            '(select json_array_elements(dbos._ask(node, %s, %s, tenant)) from dbos._by_home($1))',
+            'dbos._in_order($1, array(select json_array_elements(dbos._ask(node, %s, %s, tenant)) '
+            'from dbos._by_home($1)))',
             dbos._query_for(p_function, 'ids', 0), v_writes
         );
         else return dbos._refusing_body(p_function);
