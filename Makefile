@@ -40,6 +40,11 @@ faults: postgres
 	@.ci/ensure-deployment-tools
 	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist worksteal tests/faults $(ARGS)
 
+# Needs the citus extension, installed for the Postgres that the tests use. CI does not run it.
+.PHONY: citus
+citus: postgres
+	$(BIN)/pytest tests/citus $(ARGS)
+
 interop: postgres
 	$(SYNC) --group bench
 	@.ci/ensure-node $(UV) tests/interop/node

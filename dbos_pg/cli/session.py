@@ -9,6 +9,7 @@ from dbos_pg.api.rows import readable_cursor
 from dbos_pg.cli.output import is_dry_run, say
 from dbos_pg.cli.printing import Row
 from dbos_pg.db.calls import UNCHANGED, Call
+from dbos_pg.db.citus import detail_of
 from dbos_pg.db.connection import Connection, connect, log_notice
 from dbos_pg.db.database import explained
 from dbos_pg.db.schema_name import checked_schema, migrate_command, quoted
@@ -32,6 +33,8 @@ class Session:
         # An explicit transaction is `read committed`, whatever the database's default.
         with self.connection.transaction(force_rollback=is_dry_run.get()):
             self.connection.execute("set local client_min_messages = notice")
+            if is_dry_run.get():
+                self.connection.execute("set local dbos.commit_early = off")
             return readable_cursor(self.connection).execute(statement, parameters).fetchall()
 
     def call(self, function: str, /, **arguments: object) -> list[Row]:
@@ -39,7 +42,7 @@ class Session:
         return self.query(call.statement, *call.parameters)
 
     def workflow(self, workflow_id: str) -> Row:
-        for row in self.query("select * from dbos.workflows where workflow_id = %s", workflow_id):
+        for row in self.query("select * from dbos.find_workflows(array[%s])", workflow_id):
             return row
         raise WorkflowNotFound(f"workflow_id {workflow_id!r} does not exist")
 
@@ -48,7 +51,7 @@ class Session:
         if severity == "warning" or notice.sqlstate in _NO_EFFECT:
             say(f"{severity}: {notice.message_primary}")
         if notice.sqlstate == UNCHANGED:
-            self.unchanged.add(str(notice.message_detail))
+            self.unchanged.add(str(detail_of(notice)))
         elif notice.sqlstate in _NO_EFFECT:
             self.took_effect = False
 

@@ -2,12 +2,14 @@
 
 import logging
 import time
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
 from typing import Annotated, cast
 
 import typer
 
 from dbos_pg import DBOS
+from dbos_pg.cli.citus_workers import serve_cluster
 from dbos_pg.cli.garbage_collection import relax_collector
 from dbos_pg.cli.loading import load_app
 from dbos_pg.cli.logs import configure_logging
@@ -16,8 +18,9 @@ from dbos_pg.cli.processes import ShouldStop, run_in_processes
 from dbos_pg.cli.schema_option import Schema
 from dbos_pg.cli.signals import POLL_SECONDS, StopSignals
 from dbos_pg.core.default_queue import stored_name
-from dbos_pg.db.connection import PoolMode, checked_pool_mode
-from dbos_pg.errors import DatabaseUnavailable
+from dbos_pg.db import citus
+from dbos_pg.db.connection import PoolMode, checked_pool_mode, connection_settings, open_connection
+from dbos_pg.errors import DatabaseUnavailable, InvalidArgument
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +40,14 @@ def worker(
         ),
     ] = None,
     processes: Annotated[int, typer.Option(min=1, help="How many processes to run.")] = 1,
+    nodes: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--node",
+            metavar="HOST:PORT",
+            help="With a Citus coordinator's URL, serve this node and not all. May be repeated.",
+        ),
+    ] = None,
     until_empty: Annotated[
         bool,
         typer.Option("--until-empty", help="Exit once no workflow is left that it could run."),
@@ -60,12 +71,22 @@ def worker(
     """Run an app's workflows until SIGINT or SIGTERM. A second signal exits at once."""
     refuse_extra_arguments(context)
     # Loading it here reports a bad name once, rather than once a process.
-    load_app(target)
+    app = load_app(target, schema)
     checked_pool_mode(pool_mode)
     names = [*map(stored_name, queues)] if queues else None
     mode = cast(PoolMode | None, pool_mode)
     job = _Job(target, database_url, names, until_empty, mode, direct_url, schema)
-    if processes == 1:
+    settings = connection_settings(
+        database_url or app._own_url(), pool_mode=mode or app._pool_mode, schema=app._schema
+    )
+    with closing(open_connection(settings)) as connection:
+        is_cluster = citus.is_coordinator(connection)
+    if is_cluster:
+        configure_logging()
+        serve_cluster(job.serve_at, settings, nodes or [], processes)
+    elif nodes:
+        raise InvalidArgument("--node needs the URL of a Citus coordinator that has been migrated")
+    elif processes == 1:
         signals = StopSignals()
         job.serve(lambda: signals.received)
     else:
@@ -83,6 +104,9 @@ class _Job:
     pool_mode: PoolMode | None
     direct_url: str | None
     schema: str | None
+
+    def serve_at(self, node_url: str, should_stop: ShouldStop) -> None:
+        replace(self, database_url=node_url).serve(should_stop)
 
     def serve(self, should_stop: ShouldStop) -> None:
         relax_collector()

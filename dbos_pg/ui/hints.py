@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from dbos_pg.db.schema_name import DEFAULT_SCHEMA, quoted
+from dbos_pg.errors import DatabaseUnavailable, WorkflowConflict
 from dbos_pg.ui.store import Store
 
 MAX_LINKS = 200
@@ -67,10 +68,18 @@ def quoted_ids(text: str, store: Store) -> Iterator[tuple[str, str | None]]:
     # An apostrophe follows a letter, and so opens nothing.
     pieces = re.split(rf"((?<!\w){_LITERAL})", text)
     ids = {piece: _unquoted(piece) for piece in pieces[1::2][:MAX_LINKS]}
-    statement = "select workflow_id from dbos.workflows where workflow_id = any(%s)"
-    known = {row.workflow_id for row in store.query(statement, [*ids.values()])} if ids else ()
+    known = _existing([*ids.values()], store) if ids else ()
     for piece in pieces:
         yield piece, ids[piece] if ids.get(piece) in known else None
+
+
+def _existing(ids: list[str], store: Store) -> set[str]:
+    try:
+        with store.attempt():
+            return {row[0] for row in store.call("find_workflows", "workflow_id", workflow_ids=ids)}
+    except (DatabaseUnavailable, WorkflowConflict):
+        # A cluster cannot place every id, as when a node is down, and the text must still show.
+        return set()
 
 
 def _unquoted(literal: str) -> str:

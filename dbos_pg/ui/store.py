@@ -14,6 +14,7 @@ from psycopg.abc import Buffer
 from psycopg.rows import namedtuple_row
 from psycopg.types.datetime import TimestamptzLoader
 
+from dbos_pg.db import citus
 from dbos_pg.db.calls import Call
 from dbos_pg.db.connection import Connection, Settings, open_connection, unavailable
 from dbos_pg.db.database import explained
@@ -57,6 +58,19 @@ class Store:
 
     def with_warnings(self, outcome: str) -> str:
         return " ".join([outcome, *(f"Warning: {text}" for text in self._warning_texts)])
+
+    @property
+    def is_coordinator(self) -> bool:
+        return citus.is_coordinator(self._connection)
+
+    def nodes(self) -> list[citus.Node]:
+        return citus.nodes(self._connection)
+
+    @property
+    def silent_nodes(self) -> list[str]:
+        """What has been said of the nodes whose rows are left out."""
+        said = zip(self.warnings, self._warning_texts, strict=True)
+        return sorted({text for code, text in said if code == "01DD1"})
 
     def query(self, statement: str, *parameters: object) -> list[Row]:
         return self._connection.rows(statement, parameters, row_factory=namedtuple_row)
