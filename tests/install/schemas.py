@@ -37,6 +37,8 @@ def pg_dump(server, url, *options):
 
 def dump(server, url, *options):
     """The lines of schema dbos, to compare."""
-    text = pg_dump(server, as_superuser(url), "--schema=dbos", "--no-owner", *options)
+    # That table's one row is the time of the installation.
+    options = ("--no-owner", "--exclude-table-data=dbos.timing_progress", *options)
+    text = pg_dump(server, as_superuser(url), "--schema=dbos", *options)
     # Its backslash commands hold a random key.
     return [line for line in text.splitlines() if not line.startswith("\\")]
