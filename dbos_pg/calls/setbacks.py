@@ -7,7 +7,7 @@ import psycopg
 from psycopg.pq import TransactionStatus
 
 from dbos_pg.db.calls import is_full
-from dbos_pg.db.citus import is_node_away
+from dbos_pg.db.citus import is_node_away, may_have_lost_node
 from dbos_pg.errors import InvalidArgument
 
 _Driver = psycopg.BaseConnection[Any]
@@ -50,7 +50,7 @@ def setback_of(
     for cause in database_errors(error, callers_error):
         if cause.sqlstate in ("40001", "40P01"):
             return Conflict()
-        if cause.sqlstate in _SERVER_FAULTS:
+        if cause.sqlstate in _SERVER_FAULTS or may_have_lost_node(cause):
             return InDoubt(str(cause))
         # A body that makes its own transaction read-only began with one that could write.
         if is_full(cause) or is_node_away(cause) or (cause.sqlstate == "25006" and not can_write):

@@ -7,7 +7,7 @@ from functools import cache
 import psycopg
 
 from dbos_pg import errors
-from dbos_pg.db.citus import is_node_away
+from dbos_pg.db.citus import is_node_away, may_have_lost_node
 from dbos_pg.db.connection import Connection
 from dbos_pg.db.own_names import relation_names
 from dbos_pg.db.schema_name import DEFAULT_SCHEMA
@@ -102,5 +102,6 @@ def is_outage(error: psycopg.Error, connection: Connection | psycopg.AsyncConnec
         or is_stale_statement(error)
         or is_full(error)
         or is_node_away(error)
+        or may_have_lost_node(error)
         or (error.sqlstate or "").startswith(_OUTAGES)
     )

@@ -57,6 +57,11 @@ def is_node_away(error: psycopg.Error) -> bool:
     )
 
 
+def may_have_lost_node(error: psycopg.Error) -> bool:
+    """A connection that ends in mid-statement has the same code as a node's internal error."""
+    return error.sqlstate == "XX000" and error.diag.source_file in _REPORTS_NODES
+
+
 def detail_of(notice: psycopg.errors.Diagnostic) -> str | None:
     """Citus puts a node's detail in the message, and the node's name in its place."""
     if notice.source_file != "worker_log_messages.c":

@@ -189,6 +189,8 @@ begin
 exception
     when connection_exception or admin_shutdown or crash_shutdown or cannot_connect_now
         or invalid_schema_name
+        -- Citus's code for a connection that ends in mid-statement.
+        or internal_error
     then
         fault := format('node %s did not answer: %s', dbos._say_node(p_node), sqlerrm);
 end;
