@@ -149,6 +149,11 @@ begin
         select own.nspowner from pg_catalog.pg_namespace as own where own.nspname = 'dbos'
     ) then
         perform dbos._refuse(format('role %L owns the schema', role));
+    elsif v_role = (
+        select own.relowner from pg_catalog.pg_class as own
+        where own.oid = 'dbos.dbos_pg_migrations'::regclass
+    ) then
+        perform dbos._refuse(format('role %L owns the engine''s tables', role));
     end if;
     for v_routine in
         select listed.signature from dbos._listed_routines() as listed
@@ -159,8 +164,8 @@ begin
         execute format('revoke all on routine %s from %s', v_routine, v_role);
     end loop;
     execute format('revoke all on %s from %s', dbos._own_relations(), v_role);
-    -- The role may need the schema for the user's own tables.
-    if not exists (select from dbos._relations() as listed where not listed.is_ours) then
+    -- The role may need the schema for the user's own objects, now or later.
+    if dbos._has_usual_name() then
         execute format('revoke all on schema dbos from %s', v_role);
     end if;
     delete from dbos.worker_roles as granted where granted.role_name = pg_get_userbyid(v_role);

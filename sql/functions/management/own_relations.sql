@@ -22,19 +22,18 @@ language sql immutable as $$
     ]::name[];
 $$;
 
-create or replace function dbos._relations()
-returns table (relation regclass, is_ours boolean)
-language sql stable as $$
-    -- All in the schema of the usual name counts as ours. Capitals keep that name from changing.
-    select own.oid::regclass, 'dbos' = lower('DBOS') or own.relname = any(dbos._relation_names())
-    from pg_catalog.pg_class as own
-    where own.relnamespace = 'dbos'::regnamespace and own.relkind in ('r', 'v', 'm', 'f', 'p');
+-- All in the schema of the usual name counts as ours. Capitals keep that name from changing.
+create or replace function dbos._has_usual_name()
+returns boolean
+language sql immutable as $$
+    select 'dbos' = lower('DBOS');
 $$;
 
 -- As a list for `grant` or `revoke`.
 create or replace function dbos._own_relations()
 returns text
 language sql stable as $$
-    select string_agg(listed.relation::text, ', ') from dbos._relations() as listed
-    where listed.is_ours;
+    select string_agg(own.oid::regclass::text, ', ') from pg_catalog.pg_class as own
+    where own.relnamespace = 'dbos'::regnamespace and own.relkind in ('r', 'v', 'm', 'f', 'p')
+        and (dbos._has_usual_name() or own.relname = any(dbos._relation_names()));
 $$;
