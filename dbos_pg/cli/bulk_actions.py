@@ -10,6 +10,7 @@ from dbos_pg.cli.options import AsJson, DatabaseUrl, duration_option
 from dbos_pg.cli.output import is_dry_run, progress, say, say_as_is
 from dbos_pg.cli.printing import Row, print_fields, print_json, print_table
 from dbos_pg.cli.session import Session, call, session
+from dbos_pg.db.schema_name import command_option
 
 POLL_SECONDS = 0.1
 
@@ -50,9 +51,10 @@ def start(
         print_json(row)
     else:
         print(action_id)
+    option = command_option(database.connection.schema)
     say(
         f"Started bulk action {action_id}, to {action} up to {row['total'] - row['skipped']:,} "
-        f"workflow(s). `dbos-pg bulk run {action_id}` follows it, and needs no worker."
+        f"workflow(s). `dbos-pg bulk run {action_id}{option}` follows it, and needs no worker."
     )
 
 

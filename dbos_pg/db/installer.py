@@ -17,6 +17,7 @@ from dbos_pg.db.install_watch import INSTALL_LOCK, cut_if_silent, install_lock
 from dbos_pg.db.schema_name import (
     DEFAULT_SCHEMA,
     checked_schema,
+    command_option,
     migrate_command,
     not_installed,
     quoted,
@@ -226,8 +227,9 @@ def _explaining_failure(conn: psycopg.Connection[Any], schema: str, verb: str) -
         yield
     except psycopg.Error as error:
         reason = error.diag.message_primary or error
-        message = (
-            f"cannot {verb} the {quoted(schema)} schema: {reason}. {error.diag.message_hint or ''}"
+        hint = (error.diag.message_hint or "").replace(
+            "dbos-pg migrate", f"dbos-pg migrate{command_option(schema)}"
         )
+        message = f"cannot {verb} the {quoted(schema)} schema: {reason}. {hint}"
         kind = DatabaseUnavailable if conn.closed else SchemaError
         raise kind(message.strip()) from error

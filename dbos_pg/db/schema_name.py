@@ -64,9 +64,13 @@ def marked(name: str, schema: str) -> str:
     return f"{name}_{hashlib.sha256(schema.encode()).hexdigest()[:16]}"
 
 
+def command_option(schema: str) -> str:
+    """For a command that a message suggests, which would else act on the engine in `dbos`."""
+    return "" if schema == DEFAULT_SCHEMA else f" --schema {shlex.quote(schema)}"
+
+
 def migrate_command(schema: str) -> str:
-    option = "" if schema == DEFAULT_SCHEMA else f" --schema {shlex.quote(schema)}"
-    return f"`dbos-pg migrate{option}`"
+    return f"`dbos-pg migrate{command_option(schema)}`"
 
 
 def not_installed(schema: str) -> SchemaError:

@@ -18,7 +18,7 @@ from dbos_pg.db import citus
 from dbos_pg.db.calls import Call
 from dbos_pg.db.connection import Connection, Settings, open_connection, unavailable
 from dbos_pg.db.database import explained
-from dbos_pg.db.schema_name import migrate_command, quoted
+from dbos_pg.db.schema_name import command_option, migrate_command, quoted
 from dbos_pg.errors import DBOSError, SchemaError
 
 Row = Any
@@ -45,6 +45,7 @@ class Store:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self.schema, self.sql_name = connection.schema, quoted(connection.schema)
+        self.command_option = command_option(connection.schema)
         # The code of each.
         self.warnings: list[str] = []
         self._warning_texts: list[str] = []
