@@ -57,6 +57,8 @@ def test_every_function_of_an_operator_is_audited(db):
     audited |= {"_set_paused", "update_queue", "delete_queue"}
     audited |= {"_store_schedule", "_set_schedule_status", "delete_schedule"}
     audited |= {name for name in sources if any(f"dbos.{it}(" in sources[name] for it in audited)}
+    # The first two call the functions above for each workflow, and the last changes nothing.
+    audited |= {"advance_bulk_action", "run_bulk_action", "lock_if_unchanged"}
     changing = rows(
         db,
         """select proname from dbos._listed_routines(), pg_proc
