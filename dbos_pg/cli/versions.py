@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from dbos_pg.cli.options import AsJson, DatabaseUrl
-from dbos_pg.cli.printing import print_json, print_table
+from dbos_pg.cli.output import say
+from dbos_pg.cli.printing import print_json
 from dbos_pg.cli.session import call
 
 
@@ -19,8 +20,7 @@ def move(
     """Give a version's unfinished workflows that no worker holds to another version."""
     named = {"from_version": from_version, "to_version": to_version}
     [row] = call(database_url, "move_workflows", **named, max_rows=limit)
-    moved = named | {"workflows": row["move_workflows"]}
+    moved = row["move_workflows"]
+    say(f"Moved {moved:,} from version {from_version} to {to_version}.")
     if as_json:
-        print_json(moved)
-    else:
-        print_table([moved], if_empty="")
+        print_json(named | {"workflows": moved})

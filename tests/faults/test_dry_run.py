@@ -20,6 +20,7 @@ COMMANDS = [
     "workflow fork failed",
     "workflow fork failed --new-id copy",
     "workflow delete failed cancelled",
+    "workflow move v0 shop-default",
     "queue register mail",
     "queue update jobs --concurrency 2",
     "queue pause jobs",
@@ -43,6 +44,7 @@ def test_each_command_says_what_would_happen_and_changes_nothing(run, db):
     call(db, "send_message", "failed", "1", None, "key")
     worker.fail(worker.take("waiting"), retry_in_ms=600_000)
     call(db, "cancel_workflow", enqueue(db, "cancelled"))
+    enqueue(db, "stranded", version="v0")
     before = contents(db)
 
     for line in COMMANDS:
