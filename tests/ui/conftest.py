@@ -5,7 +5,6 @@ import pytest
 from tests.support.awkward import as_superuser
 from tests.support.processes import DBOS_PG
 from tests.support.waiting import wait_until
-from tests.ui.browser import open_browser
 from tests.ui.helpers import open_dashboard
 
 
@@ -34,6 +33,9 @@ def address(database_url, spawn):
 
 @pytest.fixture
 def browser():
+    # Not every environment that runs these tests has selenium.
+    from tests.ui.browser import open_browser
+
     with open_browser() as opened:
         opened.implicitly_wait(30)
         yield opened
