@@ -93,7 +93,7 @@ class Repeater:
     def stop(self, timeout: float = 5) -> None:
         self._is_stopping = True
         self._poked.set()
-        if self._thread is not None:
+        if self._thread is not None and self._thread is not threading.current_thread():
             self._thread.join(timeout)
 
     def _serve(self) -> None:

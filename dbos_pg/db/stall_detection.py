@@ -32,6 +32,7 @@ class StallDetector:
         self._watched: weakref.WeakSet[Watched] = weakref.WeakSet()
         self._lock = threading.Lock()
         self._suspects: set[tuple[Watched, float | None]] = set()
+        self._is_closing = False
         self._thread = Repeater("stall detection", self._look)
         self._thread.start()
 
@@ -40,12 +41,25 @@ class StallDetector:
             self._watched.add(connection)
 
     def close(self) -> None:
-        """A stalled transaction must not keep its locks, nor its thread, after we have gone."""
-        self._thread.stop(timeout=1)
+        """A stalled transaction must not keep its locks, nor its thread, after we have gone.
+
+        So the watch goes on for as long as a thread that has outlasted us has a connection.
+        """
+        self._is_closing = True
+        if not self._is_needed():
+            self._thread.stop(timeout=1)
         if silent := self._silent_for(LOOK_SECONDS):
             self._cut(silent)
 
+    def _is_needed(self) -> bool:
+        with self._lock:
+            watched = list(self._watched)
+        return any(isinstance(each, psycopg.Connection) and not each.closed for each in watched)
+
     def _look(self) -> float:
+        if self._is_closing and not self._is_needed():
+            self._thread.stop()
+            return 0
         silent = self._silent_for(SILENCE_SECONDS)
         if not silent:
             return LOOK_SECONDS

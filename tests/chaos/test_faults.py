@@ -215,3 +215,29 @@ def test_a_claim_stalled_in_mid_reply_does_not_keep_its_rows_locked(
     ledger.wait_for("a", "ship")
     proxy.close_stalled()
     worker.shutdown()
+
+
+def test_a_step_that_stalls_after_shutdown_does_not_keep_its_thread(proxy, proxied_app):
+    has_begun, has_shut_down = threading.Event(), threading.Event()
+    before = set(threading.enumerate())
+
+    @dbos.transaction
+    def linger(connection):
+        has_begun.set()
+        assert has_shut_down.wait(60)
+        connection.execute("select 'too late'")
+
+    @proxied_app.workflow
+    def lingering():
+        linger()
+
+    proxied_app.launch()
+    lingering.start()
+    assert has_begun.wait(30)
+    proxied_app.shutdown(0)
+    stalled = proxy.stall_request(b"too late")
+    has_shut_down.set()
+    assert stalled.wait(30)
+    wait_until(
+        lambda: not [each for each in set(threading.enumerate()) - before if "dbos_pg" in each.name]
+    )
