@@ -59,7 +59,7 @@ def demo(
         if opens_browser:
             # Some browsers return only when they are closed.
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
-        serve(create_app(url), listener)
+        serve(create_app(url), listener, lambda: signals.received)
 
 
 def _forget_other_databases() -> None:

@@ -1,6 +1,7 @@
 """`dbos-pg ui`."""
 
 import socket
+from collections.abc import Callable
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -69,11 +70,16 @@ def require_extra() -> None:
         ) from None
 
 
-def serve(app: Any, listener: socket.socket) -> None:
+def serve(app: Any, listener: socket.socket, is_stopped: Callable[[], bool] = bool) -> None:
     """Until SIGINT or SIGTERM, which is then raised again."""
     import uvicorn
 
-    uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none")).run([listener])
+    class Server(uvicorn.Server):
+        async def on_tick(self, counter: int) -> bool:
+            # A signal that came before uvicorn's handlers were in place went to the caller's.
+            return is_stopped() or await super().on_tick(counter)
+
+    Server(uvicorn.Config(app, log_level="warning", ws="none")).run([listener])
 
 
 def listen(host: str, port: int) -> socket.socket:
