@@ -58,6 +58,9 @@ def test_a_person_finds_a_workflow_then_cancels_resumes_and_forks_it(app, db, da
         showing("Resumed:")
         assert status_of(db, MARKUP) != "CANCELLED"
 
+        # A form that was drawn before the worker's claim would be refused as out of date.
+        wait_until(lambda: status_of(db, MARKUP) == "PENDING")
+        browser.refresh()
         showing("Fork…").click()
         showing("Fork workflow").click()
         showing("Forked.")
