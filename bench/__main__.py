@@ -28,6 +28,7 @@ def main() -> None:
             workload = WORKLOADS[name]
             print(f"\n{name}: {workload.title}", flush=True)
             rounds = options.rounds or (1 if name in SETS["growth"] else 3)
+            rounds = 1 if workload.is_steady else rounds
             samples = run_rounds(server, workload, contenders, rounds, options.scale)
             result = summarise(workload, samples, machine=machine, scale=options.scale)
             print_report(result, workload.decimals)

@@ -47,6 +47,8 @@ class Workload:
     contenders: Mapping[str, Measure]
     comparisons: Sequence[Comparison] = ()
     decimals: int = 0
+    is_steady: bool = False
+    """It counts something, so the machine's drift does not matter and one round is enough."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,7 @@ class Engine:
 
 OURS = Engine("bench.engines.ours", ledgers.DBOS, code.CURRENT)
 RELEASED = Engine("bench.engines.ours", ledgers.DBOS, code.RELEASED)
+BARE = Engine("bench.engines.bare", ledgers.DBOS, code.CURRENT)
 OFFICIAL = Engine("bench.engines.official", ledgers.DBOS)
 ABSURD = Engine("bench.engines.absurd", ledgers.ABSURD)
 PGQUEUER = Engine("bench.engines.pgq", ledgers.PGQUEUER)

@@ -4,8 +4,10 @@ The released code runs this module too, so it uses only public names.
 """
 
 import asyncio
+import functools
 import gc
 import os
+import random
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -155,6 +157,31 @@ def receiver(number: int) -> float:
     """How long the message took to come. Its value is the time of sending."""
     sent_at = dbos.recv(timeout=None)
     return time.time() - sent_at
+
+
+@dbos.step
+async def fetch_page(number: int) -> str:
+    """20 KB of text, which compresses about as prose does."""
+    start = number * 997 % (len(prose()) - 20_000)
+    return prose()[start : start + 20_000]
+
+
+@functools.cache
+def prose() -> str:
+    chance = random.Random(0)
+    words = [chance.randbytes(chance.randint(1, 4)).hex() for _ in range(2000)]
+    weights = [1 / rank for rank in range(1, len(words) + 1)]
+    return " ".join(chance.choices(words, weights, k=50_000))
+
+
+@app.workflow
+async def long_history(steps: int) -> tuple[float, int]:
+    """Gives the seconds from the sending of a message to its own end, and the characters read."""
+    characters = 0
+    for number in range(steps):
+        characters += len(await fetch_page(number))
+    sent_at = await dbos.recv_async(timeout=None)
+    return time.time() - sent_at, characters
 
 
 def enqueue(url: str, workflow: str, count: int, argument: int) -> None:

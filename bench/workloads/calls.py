@@ -6,7 +6,17 @@ from statistics import median
 
 import psycopg
 
-from bench.harness import OFFICIAL, OURS, PGQUEUER, Comparison, Engine, Workload, expect
+from bench.harness import (
+    BARE,
+    OFFICIAL,
+    OURS,
+    PGQUEUER,
+    RELEASED,
+    Comparison,
+    Engine,
+    Workload,
+    expect,
+)
 
 WARM_UP = 8
 
@@ -37,7 +47,7 @@ def enqueue(engine: Engine, size: int, url: str, scale: float) -> float:
     with psycopg.connect(url) as db:
         # One more, which opened the connection.
         expect("workflows enqueued", db.execute(engine.ledger.waiting).fetchone()[0], count + 1)
-    return count / seconds
+    return seconds / count * 1e6
 
 
 LATENCY = Workload(
@@ -45,6 +55,7 @@ LATENCY = Workload(
     unit="median ms",
     contenders={
         "dbos_pg": partial(latency, OURS, 50),
+        "released": partial(latency, RELEASED, 50),
         # With a larger batch, a lone job's end waits 0.1 s for others to join it.
         "pgqueuer 1.6": partial(latency, PGQUEUER, 50, batch_size=1),
         "dbos 3.4.0": partial(latency, OFFICIAL, 30, polling=0.01),
@@ -52,25 +63,31 @@ LATENCY = Workload(
     comparisons=[
         *(
             Comparison(
-                f"dbos_pg, {end}", f"pgqueuer 1.6, {end}", at_most=1, plotted_as=f"Enqueue {end}"
+                f"dbos_pg, {end}", f"pgqueuer 1.6, {end}", at_most=0.9, plotted_as=f"Enqueue {end}"
             )
             for end in ("to start", "to result")
         ),
+        Comparison("dbos_pg, to start", "released, to start"),
+        Comparison("dbos_pg, to result", "released, to result"),
         Comparison("dbos_pg, to start", "dbos 3.4.0, to start"),
         Comparison("dbos_pg, to result", "dbos 3.4.0, to result"),
     ],
-    decimals=1,
+    decimals=2,
 )
 ENQUEUE = Workload(
     title="one client enqueues, with a call and a commit for each workflow",
-    unit="calls/s",
+    unit="µs a call",
     contenders={
-        "dbos_pg": partial(enqueue, OURS, 2500),
+        "dbos_pg": partial(enqueue, OURS, 1500),
+        "bare inserts": partial(enqueue, BARE, 1500),
+        "released": partial(enqueue, RELEASED, 1500),
         "dbos 3.4.0": partial(enqueue, OFFICIAL, 800),
-        "pgqueuer 1.6": partial(enqueue, PGQUEUER, 3000),
+        "pgqueuer 1.6": partial(enqueue, PGQUEUER, 1500),
     },
     comparisons=[
-        Comparison("dbos_pg", "dbos 3.4.0", at_least=2.5, plotted_as="Enqueue, one call each"),
+        Comparison("dbos_pg", "bare inserts", at_most=1.25),
+        Comparison("dbos_pg", "released"),
+        Comparison("dbos_pg", "dbos 3.4.0", at_most=0.4, plotted_as="Enqueue, one call each"),
         Comparison("dbos_pg", "pgqueuer 1.6", plotted_as="Enqueue, one call each"),
     ],
 )

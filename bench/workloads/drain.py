@@ -5,7 +5,7 @@ from functools import partial
 
 import psycopg
 
-from bench.harness import ABSURD, OFFICIAL, OURS, PGQUEUER, Comparison, Engine, Workload
+from bench.harness import ABSURD, OFFICIAL, OURS, PGQUEUER, RELEASED, Comparison, Engine, Workload
 
 
 def time_drain(
@@ -40,10 +40,14 @@ DRAIN = Workload(
     contenders={
         "dbos_pg async": partial(drain, OURS, "three_steps_async", 3, 6000),
         "dbos_pg sync": partial(drain, OURS, "three_steps", 3, 3000),
+        "released async": partial(drain, RELEASED, "three_steps_async", 3, 6000),
+        "released sync": partial(drain, RELEASED, "three_steps", 3, 3000),
         "dbos 3.4.0": partial(drain, OFFICIAL, "three_steps", 3, 150),
         "Absurd 0.5.1": partial(drain, ABSURD, "three_steps", 3, 800),
     },
     comparisons=[
+        Comparison("dbos_pg async", "released async", at_least=1.8),
+        Comparison("dbos_pg sync", "released sync", at_least=1.5),
         Comparison("dbos_pg async", "dbos 3.4.0", at_least=45, plotted_as="Drain, 3 async steps"),
         Comparison("dbos_pg sync", "dbos 3.4.0", at_least=20, plotted_as="Drain, 3 sync steps"),
         Comparison("dbos_pg async", "Absurd 0.5.1", plotted_as="Drain, 3 async steps"),
@@ -55,27 +59,31 @@ DRAIN_EMPTY = Workload(
     unit="workflows/s",
     contenders={
         "dbos_pg": partial(drain, OURS, "empty", 0, 12_000),
+        "released": partial(drain, RELEASED, "empty", 0, 12_000),
         "pgqueuer 1.6": partial(drain, PGQUEUER, "empty", 0, 15_000),
         "dbos 3.4.0": partial(drain, OFFICIAL, "empty", 0, 800),
     },
     comparisons=[
-        Comparison("dbos_pg", "pgqueuer 1.6", at_least=1, plotted_as="Drain, no steps"),
+        Comparison("dbos_pg", "pgqueuer 1.6", at_least=1.3, plotted_as="Drain, no steps"),
+        Comparison("dbos_pg", "released"),
         Comparison("dbos_pg", "dbos 3.4.0", plotted_as="Drain, no steps"),
     ],
 )
 LONG = Workload(
-    title="one workflow of 1,000 steps in a row (500 for dbos)",
+    title="one workflow takes its steps in a row",
     unit="ms a step",
     contenders={
         "dbos_pg async": partial(long, OURS, "count_up_async", 1000),
         "dbos_pg sync": partial(long, OURS, "count_up", 1000),
+        "released async": partial(long, RELEASED, "count_up_async", 1000),
         # Further clients would only poll.
         "Absurd 0.5.1": partial(long, ABSURD, "count_up", 1000, clients=1),
         "dbos 3.4.0": partial(long, OFFICIAL, "count_up", 500),
     },
     comparisons=[
-        Comparison("dbos_pg async", "Absurd 0.5.1", at_most=0.5, plotted_as="1,000 async steps"),
+        Comparison("dbos_pg async", "Absurd 0.5.1", at_most=0.4, plotted_as="1,000 async steps"),
         Comparison("dbos_pg sync", "Absurd 0.5.1", at_most=0.5, plotted_as="1,000 sync steps"),
+        Comparison("dbos_pg async", "released async"),
         Comparison("dbos_pg sync", "dbos 3.4.0"),
     ],
     decimals=2,

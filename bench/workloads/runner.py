@@ -1,4 +1,4 @@
-"""What running a body costs: beside the released code, on replay, and with many tasks."""
+"""What running a body costs: on replay, and with many tasks."""
 
 import math
 from functools import partial
@@ -6,7 +6,6 @@ from functools import partial
 import psycopg
 
 from bench.harness import OURS, RELEASED, Comparison, Engine, Workload, expect, wait_for
-from bench.workloads.drain import drain
 
 RECORDED = "select count(*) from dbos.steps where kind = 'step'"
 
@@ -42,15 +41,6 @@ def gather(size: int, url: str, scale: float) -> float:
         return OURS.audit(db, 1, 2 * branches)
 
 
-DRAIN_RELEASED = Workload(
-    title="pre-enqueued workflows of three no-op async steps, beside the released code",
-    unit="workflows/s",
-    contenders={
-        "dbos_pg async": partial(drain, OURS, "three_steps_async", 3, 6000),
-        "released async": partial(drain, RELEASED, "three_steps_async", 3, 6000),
-    },
-    comparisons=[Comparison("dbos_pg async", "released async", at_least=0.95)],
-)
 REPLAY = Workload(
     title="a replay of 3,000 small steps, from the body's first line to the end of its history",
     unit="µs a step",

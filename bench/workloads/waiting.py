@@ -4,17 +4,30 @@ import math
 import statistics
 import sys
 import time
+from functools import partial
 
 import psutil
 import psycopg
 
 from bench.engines import QUEUE
-from bench.harness import OURS, BenchmarkFailed, Workload, wait_for
+from bench.harness import (
+    OURS,
+    RELEASED,
+    BenchmarkFailed,
+    Comparison,
+    Engine,
+    Workload,
+    expect,
+    wait_for,
+)
 
 # The pool of 100, and the worker's own.
 MOST_THREADS = 100 + 14
 
 ASLEEP = "select count(*) from dbos.waits"
+SUSPENDED = """
+    select workflow_uuid from dbos.workflow_status where status = 'PENDING' and owner_xid is null
+"""
 
 
 def sleepers(url: str, scale: float) -> float:
@@ -52,6 +65,22 @@ def wake(url: str, scale: float) -> float:
     return statistics.median(seconds) * 1000
 
 
+def wake_history(engine: Engine, url: str, scale: float) -> float:
+    steps = math.ceil(3000 * scale)
+    engine.enqueue(url, "long_history", 1, argument=steps)
+    # A run that waits in the only slot is suspended at once, and would otherwise linger.
+    with psycopg.connect(url, autocommit=True) as db, engine.worker(url, max_tasks=1) as worker:
+        wait_for(lambda: db.execute(SUSPENDED).fetchone(), worker, every=0.25)
+        [(workflow_id,)] = db.execute(SUSPENDED)
+        db.execute("select dbos.send_message(%s, %s)", [workflow_id, str(time.time())])
+        engine.wait_until_drained(db, worker)
+        [(status, output)] = db.execute("select status, output from dbos.workflows")
+    expect("the workflow's status", status, "SUCCESS")
+    seconds, characters = output
+    expect("characters replayed", characters, steps * 20_000)
+    return seconds
+
+
 SLEEPERS = Workload(
     title="memory that 100,000 sync workflows, asleep for an hour, add to a worker",
     unit="MB",
@@ -63,4 +92,14 @@ WAKE = Workload(
     unit="ms",
     contenders={"dbos_pg": wake},
     decimals=1,
+)
+WAKE_HISTORY = Workload(
+    title="from a message to the end of a suspended async body that has 3,000 results of 20 KB",
+    unit="seconds",
+    contenders={
+        "dbos_pg": partial(wake_history, OURS),
+        "released": partial(wake_history, RELEASED),
+    },
+    comparisons=[Comparison("dbos_pg", "released", at_most=0.33)],
+    decimals=2,
 )
