@@ -6,19 +6,20 @@ import re
 import secrets
 import time
 import weakref
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
-from typing import Any, Literal, Self, TypeVar, get_args
+from typing import Any, Literal, Self, get_args
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.rows import TupleRow
+from psycopg.pq import TransactionStatus
 
 from dbos_pg.db.schema_name import DEFAULT_SCHEMA, checked_schema, rename_statement
+from dbos_pg.db.statements import Statements
+from dbos_pg.db.watched import WatchedConnection
 from dbos_pg.errors import DatabaseUnavailable, InvalidArgument
 
-T = TypeVar("T")
 PoolMode = Literal["auto", "session", "transaction"]
 logger = logging.getLogger("dbos_pg")
 
@@ -73,40 +74,7 @@ def cursor_class(schema: str) -> type[psycopg.Cursor[Any]]:
     return type("RenamingCursor", (RenamingCursor,), {"schema": schema})
 
 
-class Watched(psycopg.BaseConnection[Any]):
-    """Knows how long its server has been silent. Put it before psycopg's class among the bases."""
-
-    # Seconds of silence after which a call fails, since a stalled peer may never close.
-    patience: float | None = None
-    # None unless a call is under way.
-    heard_at: float | None = None
-    # The session's process id, as its server knows it. A proxy gives another at connection.
-    pid: int | None = None
-    # Tells standbys apart, since one URL may lead to several. None on the primary.
-    standby_id: str | None = None
-
-    def wait(self, gen: Generator[Any, Any, T], *args: Any, **kwargs: Any) -> Any:
-        return super().wait(self._timed(gen), *args, **kwargs)  # type: ignore[misc]
-
-    def _timed(self, exchange: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
-        self.heard_at = time.monotonic()
-        try:
-            wanted = next(exchange)
-            while True:
-                # psycopg resumes this several times a second, ready or not.
-                if ready := (yield wanted):
-                    self.heard_at = time.monotonic()
-                elif self.patience is not None and time.monotonic() - self.heard_at > self.patience:
-                    self.pgconn.finish()
-                    raise psycopg.OperationalError(f"the server was silent for {self.patience:g} s")
-                wanted = exchange.send(ready)
-        except StopIteration as stop:
-            return stop.value  # type: ignore[no-any-return]
-        finally:
-            self.heard_at = None
-
-
-class Connection(Watched, psycopg.Connection[TupleRow]):
+class Connection(WatchedConnection):
     """For our own statements alone, which say `dbos` whatever the schema's name."""
 
     schema = DEFAULT_SCHEMA
@@ -117,6 +85,7 @@ class Connection(Watched, psycopg.Connection[TupleRow]):
     _needs_begin = False
     _was_read_only = False
     _local_changes: Sequence[str] = ()
+    _statements: Statements
 
     @classmethod
     def connect(cls, conninfo: str = "", **settings: Any) -> Self:
@@ -125,6 +94,7 @@ class Connection(Watched, psycopg.Connection[TupleRow]):
         connection._pool_mode = settings.get("pool_mode", "auto")
         connection.schema = Settings(settings).schema
         connection.cursor_factory = cursor_class(connection.schema)
+        connection._statements = Statements(connection)
         return connection
 
     @property
@@ -171,7 +141,10 @@ class Connection(Watched, psycopg.Connection[TupleRow]):
             yield transaction
 
     def rows(self, statement: str, parameters: Sequence[object], **cursor: Any) -> list[Any]:
+        is_alone = self.pgconn.transaction_status == TransactionStatus.IDLE and self.autocommit
         try:
+            if is_alone and not (cursor or self._needs_begin):
+                return self._statements.rows(rename_statement(statement, self.schema), parameters)
             with self.transaction() if self._needs_begin else nullcontext():
                 return list(self.cursor(**cursor).execute(statement, parameters).fetchall())
         except psycopg.errors.ReadOnlySqlTransaction:

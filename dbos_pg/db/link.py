@@ -58,7 +58,7 @@ class Link:
         """Raises NotLaunched if the link is closed before the database answers."""
         pause, patience = 0.0, self._patience
         with self._in_use:
-            while not self._is_closing.wait(pause):
+            while not (self._is_closing.wait(pause) if pause else self._is_closing.is_set()):
                 if not self._is_ready(self._connection is None):
                     continue
                 try:

@@ -1,7 +1,7 @@
 """Hears notifications. They are hints: everything that they announce is also polled for."""
 
 import logging
-import selectors
+import select
 import socket
 import threading
 from collections.abc import Callable
@@ -81,6 +81,8 @@ class Listener:
     def _start_afresh(self, connection: Connection) -> None:
         self._listening, self._announced = set(), set()
         self._is_pooled = connection.is_pooled
+        # For those that psycopg reads along with a statement's reply.
+        connection.add_notify_handler(lambda heard: self._announce(heard.channel, heard.payload))
 
     def _listen(self) -> float | None:
         self._link.use(self._hear)
@@ -101,20 +103,24 @@ class Listener:
         if not self.is_deaf:
             self._catch_up(connection)
         self._deliver(connection)
-        with selectors.DefaultSelector() as selector:
-            selector.register(connection.fileno(), selectors.EVENT_READ)
-            selector.register(self._bell, selectors.EVENT_READ)
-            ready = [key.fileobj for key, _ in selector.select(PING_SECONDS)]
-        if self._bell in ready:
-            self._bell.recv(4096)
-        elif not ready:
-            connection.execute("select")
-        self._deliver(connection)
+        poll = select.poll()
+        poll.register(connection.fileno(), select.POLLIN)
+        poll.register(self._bell, select.POLLIN)
+        while ready := dict(poll.poll(PING_SECONDS * 1000)):
+            self._deliver(connection)
+            if self._bell.fileno() in ready:
+                self._bell.recv(4096)
+                return []
+        connection.execute("select")
         return []
 
     def _deliver(self, connection: Connection) -> None:
-        for notification in list(connection.notifies(timeout=0)):
-            self._subscribers[self._channels[notification.channel]](notification.payload)
+        connection.pgconn.consume_input()
+        while heard := connection.pgconn.notifies():
+            self._announce(heard.relname.decode(), heard.extra.decode())
+
+    def _announce(self, name: str, payload: str) -> None:
+        self._subscribers[self._channels[name]](payload)
 
     def _catch_up(self, connection: Connection) -> None:
         with self._lock:

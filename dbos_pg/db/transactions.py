@@ -11,8 +11,9 @@ from psycopg.pq import TransactionStatus
 from psycopg.rows import TupleRow, tuple_row
 from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolTimeout
 
-from dbos_pg.db.connection import Settings, Watched, for_psycopg, track
+from dbos_pg.db.connection import Settings, for_psycopg, track
 from dbos_pg.db.stall_detection import StallDetector
+from dbos_pg.db.watched import Watched, WatchedConnection
 from dbos_pg.errors import InvalidArgument
 
 
@@ -23,7 +24,7 @@ def refuse_to_end(verb: str) -> NoReturn:
     )
 
 
-class StepConnection(Watched, psycopg.Connection[TupleRow]):
+class StepConnection(WatchedConnection):
     reset: str | None = None
     role = "none"
 
