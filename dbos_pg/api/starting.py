@@ -1,5 +1,9 @@
 """Starting workflows: here, on a queue, or in the caller's transaction."""
 
+# Or each start would evaluate the annotations of the inner functions.
+from __future__ import annotations
+
+from contextlib import nullcontext
 from typing import Any
 
 from dbos_pg.api.engine_access import EngineAccess
@@ -65,9 +69,10 @@ def start_workflows(
         return _submit(access, request, start.connection)
 
     def in_hooks() -> Operation[list[str]]:
-        with around_start(access._hooks.start, start) as hooked:
+        hooks, capture = access._hooks.start, access._formats.context_vars.capture
+        with around_start(hooks, start) if hooks else nullcontext() as hooked:
             # Inside the hooks, so that they can add to it.
-            if context := hooked.run(access._formats.context_vars.capture):
+            if context := capture() if hooked is None else hooked.run(capture):
                 request["context"] = context
             start.workflow_ids = ids = yield from send((yield from access._in_transaction()))
         return ids
