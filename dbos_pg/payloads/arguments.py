@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from inspect import Parameter, Signature
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
@@ -36,6 +36,7 @@ class Arguments:
         self._positional = [each for each in self._parameters if each.kind in _POSITIONAL]
         self._named = {each.name: each for each in self._parameters if each.kind in _NAMED}
         self._rest = {each.kind: each for each in self._parameters}
+        self._check_shape = lru_cache(64)(self._bind)
 
     def read(self, text: str | None) -> Reading:
         """Turn a stored input into a call's arguments. Defaults are left to the call itself."""
@@ -74,6 +75,11 @@ class Arguments:
 
     def fit(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
         """Check that the arguments make a call."""
+        self._check_shape(len(args), *kwargs)
+        return tuple(args), kwargs
+
+    def _bind(self, count: int, /, *names: str) -> None:
+        args, kwargs = [None] * count, dict.fromkeys(names)
         try:
             try:
                 self._signature.bind(*args, **kwargs)
@@ -83,7 +89,6 @@ class Arguments:
                 raise
         except TypeError as error:
             raise self._misfit(str(error)) from None
-        return tuple(args), kwargs
 
     def describe(self) -> dict[str, Any]:
         """What SQL checks an enqueue against. It must pass all that `read` would."""

@@ -221,7 +221,7 @@ class AsyncRun(Run):
         return self._turns.unloading.seconds_to_timer() if is_on_loop else float("inf")
 
     def unload(self) -> None:
-        self._on_loop(lambda: self._turns.unloading.unload())
+        self._on_loop(lambda: self._turns.unloading.unload(self))
 
     def _on_end(self) -> None:
         if self._has_begun and not self.is_in_body:

@@ -1,9 +1,9 @@
 """Whether a body is in an `except` or `finally` block, or is leaving a `with` block."""
 
 import dis
-import functools
 import sys
 from collections import Counter
+from collections.abc import Container
 from types import CodeType, FrameType
 
 from dbos_pg.run.invoke import Invoke
@@ -12,22 +12,32 @@ from dbos_pg.run.scheduler.tasks import Stepper
 # The frames below these are the worker's, or those of whoever runs the loop.
 _BELOW_BODY = id(Invoke.perform.__code__), id(Stepper._step.__code__)
 _NO_NEXT = ("RETURN_", "RAISE_", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD")
+_MOST_KNOWN = 4096
+# By id, since hashing code reads all of it. Holding the code keeps its id from being reused.
+_known: dict[int, tuple[CodeType, Container[int]]] = {}
 
 
 def is_cleaning_up() -> bool:
     if sys.exception() is not None:
         return True
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and id(code := frame.f_code) not in _BELOW_BODY:
-        if code.co_name in ("__exit__", "__aexit__") or (
-            code.co_exceptiontable and frame.f_lasti in _in_finally(code)
-        ):
+    while frame is not None and (key := id(frame.f_code)) not in _BELOW_BODY:
+        _, offsets = _known.get(key) or _learn(frame.f_code)
+        if frame.f_lasti in offsets:
             return True
         frame = frame.f_back
     return False
 
 
-@functools.lru_cache(maxsize=4096)
+def _learn(code: CodeType) -> tuple[CodeType, Container[int]]:
+    offsets: Container[int] = _in_finally(code) if code.co_exceptiontable else ()
+    if code.co_name in ("__exit__", "__aexit__"):
+        offsets = range(len(code.co_code))
+    if len(_known) >= _MOST_KNOWN:
+        _known.clear()
+    return _known.setdefault(id(code), (code, offsets))
+
+
 def _in_finally(code: CodeType) -> set[int]:
     """The offsets of the calls in `finally` blocks.
 

@@ -150,6 +150,9 @@ class Executions:
             if call.race is not None and call.race.turn.locked():
                 self._cancel_task_of(call)
 
+    def let_go(self) -> None:
+        del self._run, self._on_end
+
     def _hold(
         self, execution: Execution, operation: Operation[Any], context: contextvars.Context
     ) -> None:

@@ -6,7 +6,7 @@
 import hashlib
 import logging
 import sys
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import ClassVar, NoReturn, Protocol
@@ -43,7 +43,8 @@ class Trace(Protocol):
     ) -> Effect: ...
 
 
-class Run(Ownership, ABC):
+# Not an ABC, for which `isinstance` is several times as slow.
+class Run(Ownership):
     is_async: bool
     # Added to the item of a record that belongs to a call, but is not the one that the body hears.
     unheard_record: ClassVar[Item] = {}

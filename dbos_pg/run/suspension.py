@@ -1,8 +1,9 @@
 """What a run's durable calls wait for, and when a run that only waits is unloaded."""
 
 import threading
+import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 from dbos_pg.core.operations import Operation
 from dbos_pg.core.promise import Promise
@@ -73,7 +74,8 @@ class Suspendable(Protocol):
 
 class Suspension:
     def __init__(self, run: Suspendable, working: int) -> None:
-        self._run = run
+        # Weak, so that a run is freed when it ends, and not by the cycle collector.
+        self._weak_run = weakref.ref(run)
         self.lock = threading.RLock()
         # The calls that are under way and do not wait, and a sync body that is not blocked.
         self._working = working
@@ -81,6 +83,10 @@ class Suspension:
         self._linger: Timer | None = None
         self._was_idle = False
         self.is_draining = False
+
+    @property
+    def _run(self) -> Suspendable:
+        return cast(Suspendable, self._weak_run())
 
     def count_work(self, change: int) -> None:
         with self.lock:
@@ -130,9 +136,9 @@ class Suspension:
 
     def review(self) -> None:
         """Call it whenever the run may have become idle, or stopped being so."""
-        run = self._run
         if self._working and not self._was_idle:
             return
+        run = self._run
         slots = run.host.slots_for(run.definition)
         with self.lock:
             if self._linger is not None:

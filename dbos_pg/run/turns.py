@@ -54,7 +54,7 @@ class Turns:
         self.alarm = Alarm(self.scheduler.router, self.advance)
         self.log = Log(self.scheduler.timers, numbering, script.next_position)
         self.executions = Executions(run, self.scheduler.router, self._on_call_ended)
-        self.unloading = Unloading(run, self.scheduler, self.log)
+        self.unloading = Unloading(self.scheduler, self.log)
         self._has_format = history.format > 1
         if not history.is_empty or run.host.only_replays:
             self.replay = Replay(run, script, self.scheduler, self.log, self.executions)
@@ -107,13 +107,13 @@ class Turns:
 
     def _take_turns(self) -> float | None:
         """Gives the seconds after which to go on, even if nothing else happens."""
-        run, scheduler = self._run, self.scheduler
+        run, scheduler, ready = self._run, self.scheduler, self.scheduler.ready.handles
         for _ in range(TURNS_AT_ONCE):
-            if not self._is_cut_short or run.has_ended:
+            if ready and (not self._is_cut_short or run.has_ended):
                 scheduler.run_turn()
             if run.has_ended or self._task.done():
                 return self._unwind()
-            self._is_cut_short = self.log.is_spinning = bool(scheduler.ready.handles)
+            self._is_cut_short = self.log.is_spinning = bool(ready)
             if not self._hear_next():
                 return self._rest() if self.replay is None else self._wait_in_replay(self.replay)
             self._is_cut_short = False
@@ -167,7 +167,8 @@ class Turns:
             return 0
         if not self.scheduler.timers.count or self.leaving or self.log.timers_entry:
             return again_in
-        later = again_in, self.unloading.seconds_to_timer(), self.unloading.store_if_quiet(self)
+        unloading = self.unloading
+        later = again_in, unloading.seconds_to_timer(), unloading.store_if_quiet(self._run, self)
         return min((each for each in later if each is not None), default=None)
 
     def _spin_on(self) -> float:
@@ -217,6 +218,10 @@ class Turns:
         self.alarm.close()
         self.scheduler.release()
         self._on_done = self.replay = self.released = None
+        if not self.executions.running and not self.scheduler.tasks.all:
+            # Nothing can call back, so the run need not wait for the cycle collector.
+            self.executions.let_go()
+            del self._run, self._task
         on_done()
 
     # What the scheduler, the log and the calls report

@@ -20,17 +20,16 @@ class Unloading:
     _stored_position = _quiet_position = -1
     _quiet_since = 0.0
 
-    def __init__(self, run: Run, scheduler: Scheduler, log: Log) -> None:
-        self._run, self._log = run, log
-        self._tasks, self._timers = scheduler.tasks, scheduler.timers
+    def __init__(self, scheduler: Scheduler, log: Log) -> None:
+        self._tasks, self._timers, self._log = scheduler.tasks, scheduler.timers, log
 
     def seconds_to_timer(self) -> float | None:
         if not self._timers.count:
             return None
         return 0 if self._log.timers_entry else max(self._timers.seconds_to_first() or 0, 0)
 
-    def unload(self) -> None:
-        run, tasks, timers = self._run, self._tasks, self._timers
+    def unload(self, run: Run) -> None:
+        tasks, timers = self._tasks, self._timers
         if (waits := run.suspension.idle_waits()) is None:
             return
         is_draining, seconds = run.suspension.is_draining, self.seconds_to_timer()
@@ -53,9 +52,9 @@ class Unloading:
             {"step_id": run.numbering.next_step_id, "kind": kind, "wake_in_ms": int(ms) + 1}
             for kind, ms in wakes.items()
         ]
-        run.suspend(waits, reasons, self._frontier())
+        run.suspend(waits, reasons, self._frontier(run))
 
-    def store_if_quiet(self, owner: LogOwner) -> float | None:
+    def store_if_quiet(self, run: Run, owner: LogOwner) -> float | None:
         """Gives the seconds after which to call this again."""
         position, now = self._log.next_position, time.monotonic()
         if self._log.line or position == self._stored_position:
@@ -66,10 +65,11 @@ class Unloading:
             return self._quiet_since + QUIET_SECONDS - now
         if not self._tasks.blocked(Blocked.OUTSIDE):
             self._stored_position = position
-            owner.send_act({"act": "store_frontier", "frontier": self._frontier()}, lambda _: None)
+            item = {"act": "store_frontier", "frontier": self._frontier(run)}
+            owner.send_act(item, lambda _: None)
         return None
 
-    def _frontier(self) -> Item:
+    def _frontier(self, run: Run) -> Item:
         timers, log = self._timers, self._log
         lag_ms = max((timer.lag_ms for timer in timers.pending()), default=0)
         return {
@@ -77,5 +77,5 @@ class Unloading:
             "after_position": log.after_position,
             "clock_ms": timers.reading_ms() - lag_ms,
             "timers": timers.count,
-            "calls": [wait.call.describe() for wait in self._run.suspension.waits() if wait.call],
+            "calls": [wait.call.describe() for wait in run.suspension.waits() if wait.call],
         }
