@@ -1,9 +1,11 @@
 """Steps: `@step` and `run_step`."""
 
 import functools
+import sys
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from dataclasses import replace
+from types import FrameType
 from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
 
 from dbos_pg.calls.attempt import Asked, InNestedThread, InThread, StepAttempt, StepStatus
@@ -183,7 +185,7 @@ def _blocking_call(declared: Step) -> Handler:
     def call(args: Any, kwargs: Any) -> Any:
         here = refuse_in_async_workflow(declared.name, fix)
         if isinstance(here, Run):
-            return drive(_build(here, declared, args, kwargs))
+            return drive(_build(here, declared, args, kwargs, sys._getframe(1).f_back))
         warn_if_in_stray_thread(here, declared.name)
         return _unrecorded(here, declared, Invoke(declared.function, args, kwargs)).perform()
 
@@ -193,7 +195,8 @@ def _blocking_call(declared: Step) -> Handler:
 def _async_call(declared: Step) -> Handler:
     def call(args: Any, kwargs: Any) -> Any:
         here = refuse_in_sync_workflow(declared.name, "make both async, or both plain functions,")
-        return AsyncCall(declared.name, here, lambda: _build(here, declared, args, kwargs))
+        caller = sys._getframe(1).f_back
+        return AsyncCall(declared.name, here, lambda: _build(here, declared, args, kwargs, caller))
 
     return call
 
@@ -207,12 +210,14 @@ def _start(declared: Step, args: Any, kwargs: Any) -> StepHandle[Any]:
     return start_recorded(run, call, operation, result.load, can_await=True)
 
 
-def _build(here: Place | None, declared: Step, args: Any, kwargs: Any) -> Operation[Any]:
+def _build(
+    here: Place | None, declared: Step, args: Any, kwargs: Any, caller: FrameType | None = None
+) -> Operation[Any]:
     if not isinstance(here, Run):
         warn_if_in_stray_thread(here, declared.name)
         body = (Invoke if declared.is_async else InNestedThread)(declared.function, args, kwargs)
         return just(_unrecorded(here, declared, body))
-    call, operation, result = _prepare(here, declared, args, kwargs)
+    call, operation, result = _prepare(here, declared, args, kwargs, caller)
     return mapped(here.outcome(call, operation), result.load)
 
 
@@ -229,16 +234,16 @@ def _unrecorded(here: Place | None, declared: Step, body: Effect) -> Effect:
 
 
 def _prepare(
-    run: Run, declared: Step, args: Any, kwargs: Any
+    run: Run, declared: Step, args: Any, kwargs: Any, caller: FrameType | None = None
 ) -> tuple[DurableCall, Operation[Recorded], StepResult]:
     declared.returns.resolve()
     declared.policy.progress_hint.resolve()
-    call = run.number(declared.name, "step", former_names=declared.former_names)
+    call = run.number(declared.name, "step", former_names=declared.former_names, caller=caller)
     result = StepResult(run, call, declared.returns)
     if call.recorded is not None:
         return call, done(call.recorded), result
     body = (Invoke if declared.is_async else InThread)(declared.function, args, kwargs)
-    asked = Asked(call, run.site(), body)
+    asked = Asked(call, run.site(caller), body)
     return call, _carry_out(run, asked, body, declared.policy, result), result
 
 

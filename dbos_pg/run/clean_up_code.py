@@ -17,10 +17,11 @@ _MOST_KNOWN = 4096
 _known: dict[int, tuple[CodeType, Container[int]]] = {}
 
 
-def is_cleaning_up() -> bool:
+def is_cleaning_up(frame: FrameType | None = None) -> bool:
+    """A caller who knows the body's frame saves the walk through ours."""
     if sys.exception() is not None:
         return True
-    frame: FrameType | None = sys._getframe(1)
+    frame = frame or sys._getframe(1)
     while frame is not None and (key := id(frame.f_code)) not in _BELOW_BODY:
         _, offsets = _known.get(key) or _learn(frame.f_code)
         if frame.f_lasti in offsets:

@@ -24,15 +24,18 @@ CLEAN_UP_SECONDS = 1
 class Execution(InsideFuture):
     """The future that the body awaits, and the effect of awaiting it."""
 
-    call: DurableCall
-    executions: "Executions"
-    # None if the outcome comes from the history.
-    operation: Operation[Any] | None = None
+    __slots__ = ("call", "context", "entry", "executions", "on_heard", "operation", "task")
     context: contextvars.Context
-    # Only for as long as it does something other than write.
-    task: asyncio.Task[None] | None = None
-    entry: Entry | None = None
-    on_heard: Callable[[], None] | None = None
+
+    def __init__(self, call: DurableCall, executions: "Executions", router: Router) -> None:
+        asyncio.Future.__init__(self, loop=router.loop)
+        self.call, self.executions = call, executions
+        # None if the outcome comes from the history.
+        self.operation: Operation[Any] | None = None
+        # Only for as long as it does something other than write.
+        self.task: asyncio.Task[None] | None = None
+        self.entry: Entry | None = None
+        self.on_heard: Callable[[], None] | None = None
 
     def perform(self) -> Any:
         raise NotImplementedError("only async bodies have a log")
@@ -73,8 +76,7 @@ class Executions:
         self._first: list[Execution] = []
 
     def add(self, call: DurableCall, operation: Operation[Any] | None) -> Execution:
-        execution = Execution(loop=self._router.loop)
-        execution.call, execution.executions = call, self
+        execution = Execution(call, self, self._router)
         self.awaited[_record_id(call)] = execution
         if operation is not None:
             self._hold(execution, operation, contextvars.copy_context())
@@ -106,8 +108,7 @@ class Executions:
     def undo(self, call: DurableCall) -> None:
         """The body never hears this call's record, so a message in it goes back."""
         if call.undo is not None:
-            execution = Execution(loop=self._router.loop)
-            execution.call, execution.executions = call, self
+            execution = Execution(call, self, self._router)
             self._hold(execution, self._undoing(call), contextvars.Context())
             self.settling.add(execution)
 

@@ -34,9 +34,9 @@ class Site(NamedTuple):
     after_failure: bool
 
     @classmethod
-    def of_caller(cls, has_failed: bool) -> "Site":
+    def of_caller(cls, near: FrameType, has_failed: bool) -> "Site":
         """`has_failed` says whether the body has been given a call's error."""
-        frame: FrameType | None = _caller_frame()
+        frame: FrameType | None = _outside_package(near)
         frames: list[tuple[CodeType, int]] = []
         while frame is not None and len(frames) < _SITE_FRAMES:
             if (code := frame.f_code).co_filename.startswith(_PACKAGE):
@@ -75,13 +75,12 @@ def callers_variables() -> list[object]:
     """What stands for arguments when the body asks. Lists may be long, and grow as a loop turns."""
     return [
         value
-        for value in _caller_frame().f_locals.values()
+        for value in _outside_package(sys._getframe(1)).f_locals.values()
         if not isinstance(value, list | set) and not (isinstance(value, dict) and len(value) > 50)
     ]
 
 
-def _caller_frame() -> FrameType:
-    frame = sys._getframe(2)
+def _outside_package(frame: FrameType) -> FrameType:
     while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back is not None:
         frame = frame.f_back
     return frame

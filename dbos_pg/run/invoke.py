@@ -1,6 +1,6 @@
 """The effect of calling a user's function."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 
@@ -12,5 +12,6 @@ class Invoke(NamedTuple):
     def perform(self) -> Any:
         return self.function(*self.args, **self.kwargs)
 
-    async def perform_async(self) -> Any:
-        return await self.function(*self.args, **self.kwargs)
+    def perform_async(self) -> Awaitable[Any]:
+        awaitable: Awaitable[Any] = self.function(*self.args, **self.kwargs)
+        return awaitable

@@ -9,6 +9,7 @@ import sys
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from types import FrameType
 from typing import ClassVar, NoReturn, Protocol
 
 from dbos_pg.core.operations import Effect, Operation
@@ -140,6 +141,7 @@ class Run(Ownership):
         count: int = 1,
         has_timer: bool = False,
         former_names: Sequence[str] = (),
+        caller: FrameType | None = None,
     ) -> DurableCall:
         """Number a call, and park the workflow if the record has another call there."""
         self.check_builder(name)
@@ -150,7 +152,7 @@ class Run(Ownership):
             self.park(str(difference), cause="diverged")
         if (displaced := self.numbering.displaced_by(call)) is not None:
             self.doubt(f"{displaced}, and is now {name!r}")
-        call.is_in_handler = lane.is_cleaning_up = lane.is_for_clean_up or is_cleaning_up()
+        call.is_in_handler = lane.is_cleaning_up = lane.is_for_clean_up or is_cleaning_up(caller)
         if self.failures is not None:
             self.failures.note_call(call, sys.exception())
         if self.numbered is not None:
@@ -170,8 +172,9 @@ class Run(Ownership):
         self.failures.note(error, self._failure_here(step_id, call.lane))
         return error
 
-    def site(self) -> Site:
-        return Site.of_caller(self.failures is not None and self.failures.has_any)
+    def site(self, caller: FrameType | None = None) -> Site:
+        has_failed = self.failures is not None and self.failures.has_any
+        return Site.of_caller(caller or sys._getframe(1), has_failed)
 
     def key(self, call: DurableCall | None, site: Site, arguments: object) -> str:
         """The idempotency key of a step, or of the body's place between two calls."""
