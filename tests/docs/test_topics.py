@@ -5,7 +5,7 @@ import base64
 import json
 import re
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import date, timedelta
 from types import SimpleNamespace
 from unittest.mock import AsyncMock
 from uuid import UUID, uuid4
@@ -120,21 +120,22 @@ def test_queues(app, db, database_url, psql, open_page):
         "queues.md",
         Session=orm.Session,
         engine=engine,
-        order=Cart(),
+        order=7,
         account=SimpleNamespace(id="a7"),
         entry=5,
         **stand_ins(app.workflow, calls, "post", "checkout", "reindex"),
     )
-    app.queue("orders")
     app.launch()
+    page.run("concurrency=10")
+    page.names["order"] = Cart()
     for phrase in ("RateLimit", "partition_key", "update_queue", "session.add"):
         page.run(phrase)
     for statement in re.findall(r"`(select dbos\..*?)`", page.path.read_text()):
         psql(statement)
 
-    wait_until(lambda: (calls.count("post"), calls.count("checkout")) == (1, 4))
+    wait_until(lambda: (calls.count("post"), calls.count("checkout")) == (1, 5))
     inputs = "select input -> 'positionalArgs' from dbos.workflows where name = 'checkout'"
-    assert column(db, f"{inputs} order by created_at") == [[1], [{"id": 7}], [1], [{"id": 7}]]
+    assert column(db, f"{inputs} order by created_at") == [[7], *[[1], [{"id": 7}]] * 2]
     assert column(db, "select rate_limit_max from dbos.queues where name = 'exports'") == [10]
 
 
@@ -282,11 +283,13 @@ def test_deploys(make_app, open_page):
 def test_payloads(db, database_url, open_page):
     fernet = SimpleNamespace(encrypt=base64.b64encode, decrypt=base64.b64decode)
     known = {"dataclass": dataclass, "field": field, "UUID": UUID, "uuid4": uuid4}
-    page = open_page("payloads.md", fernet=fernet, json=json, **known)
+    page = open_page("payloads.md", fernet=fernet, json=json, date=date, **known)
+    page.run("def due_on")
     page.run("class Order")
     page.run("class Encrypted")
     app = page.names["app"]
     echo = stand_ins(app.workflow, [], "echo")["echo"]
+    assert page.names["due_on"](date(2025, 6, 1), timedelta(days=14)) == date(2025, 6, 15)
     app.launch(database_url)
     try:
         assert echo("tea") == "tea"

@@ -57,7 +57,7 @@ def test_other_languages_with_only_the_access_that_it_grants(launch_shop, follow
     launch_shop(read_blocks(TUTORIAL, "python"))
     [table] = [block for block in read_blocks(TUTORIAL, "sql") if "create table" in block.code]
     follow(table)
-    grants, *calls, trigger = read_blocks(DOCS / "other-languages.md", "sql")
+    *calls, trigger, grants = read_blocks(DOCS / "other-languages.md", "sql")
     # Roles outlive a test's database.
     role = f"storefront_{uuid.uuid4().hex}"
     db.execute(grants.code.replace("storefront", role))
