@@ -6,9 +6,10 @@
 import hashlib
 import logging
 import sys
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from types import FrameType
 from typing import ClassVar, NoReturn, Protocol
 
 from dbos_pg.core.operations import Effect, Operation
@@ -43,7 +44,8 @@ class Trace(Protocol):
     ) -> Effect: ...
 
 
-class Run(Ownership, ABC):
+# Not an ABC, for which `isinstance` is several times as slow.
+class Run(Ownership):
     is_async: bool
     # Added to the item of a record that belongs to a call, but is not the one that the body hears.
     unheard_record: ClassVar[Item] = {}
@@ -139,6 +141,7 @@ class Run(Ownership, ABC):
         count: int = 1,
         has_timer: bool = False,
         former_names: Sequence[str] = (),
+        caller: FrameType | None = None,
     ) -> DurableCall:
         """Number a call, and park the workflow if the record has another call there."""
         self.check_builder(name)
@@ -149,7 +152,7 @@ class Run(Ownership, ABC):
             self.park(str(difference), cause="diverged")
         if (displaced := self.numbering.displaced_by(call)) is not None:
             self.doubt(f"{displaced}, and is now {name!r}")
-        call.is_in_handler = lane.is_cleaning_up = lane.is_for_clean_up or is_cleaning_up()
+        call.is_in_handler = lane.is_cleaning_up = lane.is_for_clean_up or is_cleaning_up(caller)
         if self.failures is not None:
             self.failures.note_call(call, sys.exception())
         if self.numbered is not None:
@@ -169,8 +172,9 @@ class Run(Ownership, ABC):
         self.failures.note(error, self._failure_here(step_id, call.lane))
         return error
 
-    def site(self) -> Site:
-        return Site.of_caller(self.failures is not None and self.failures.has_any)
+    def site(self, caller: FrameType | None = None) -> Site:
+        has_failed = self.failures is not None and self.failures.has_any
+        return Site.of_caller(caller or sys._getframe(1), has_failed)
 
     def key(self, call: DurableCall | None, site: Site, arguments: object) -> str:
         """The idempotency key of a step, or of the body's place between two calls."""
