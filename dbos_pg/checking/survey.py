@@ -88,9 +88,8 @@ class Survey:
         pages = Pages(workflow_id, None)
         while pages.history is None:
             call = pages.next_call()
-            if not (rows := self._read(call.statement, call.parameters)):
+            if not pages.add(self._read(call.statement, call.parameters)):
                 break
-            pages.add(*rows[0])
         return pages
 
     def _read(self, statement: str, parameters: Sequence[object]) -> list[Any]:

@@ -193,17 +193,29 @@ class Pages:
     def __init__(self, workflow_id: str, token: str | None) -> None:
         self._workflow_id, self._token = workflow_id, token
         self._steps: list[Any] = []
-        self._next_step_id = 0
+        self._next_step_id, self._has_steps = 0, False
 
     def next_call(self) -> Call:
         return Call(
-            "read_history",
+            "read_history" if self._has_steps else "read_steps",
             workflow_id=self._workflow_id,
             token=self._token,
             from_step_id=self._next_step_id,
         )
 
-    def add(self, input: str | None, page: dict[str, Any], next_step_id: int | None) -> None:
+    def add(self, rows: list[Any]) -> bool:
+        """Takes the rows of `next_call`. False if the workflow is gone, or is another's."""
+        if not self._has_steps:
+            self._steps += rows
+            self._next_step_id = max((row[0] + 1 for row in rows), default=self._next_step_id)
+            self._has_steps = not rows
+        elif rows:
+            self._add_rest(*rows[0])
+        else:
+            return False
+        return True
+
+    def _add_rest(self, input: str | None, page: dict[str, Any], next_step_id: int | None) -> None:
         self._steps += page["steps"] or ()
         if next_step_id is None:
             self.input, self.history = input, History(page | {"steps": self._steps})

@@ -45,9 +45,7 @@ class HistoryReader:
 
     def _read_page(self, run: Run, pages: Pages) -> None:
         try:
-            if rows := self._link.call(pages.next_call()):
-                pages.add(*rows[0])
-            else:
+            if not pages.add(self._link.call(pages.next_call())):
                 run.lose()
         except NotLaunched:
             run.hand_over()

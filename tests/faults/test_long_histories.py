@@ -47,8 +47,11 @@ def test_a_claim_leaves_out_what_is_past_its_budget(db, worker):
     pages = [call(db, "read_history", "long", long.token, first)[0] for first in (0, 2, 4)]
     assert [page.next_step_id for page in pages] == [2, 4, None]
     assert [[step[0] for step in page.history["steps"]] for page in pages] == [[0, 1], [2, 3], [4]]
+    as_rows = [call(db, "read_steps", "long", long.token, first) for first in (0, 2, 4, 5)]
+    assert [list(map(list, rows)) for rows in as_rows] == [*(p.history["steps"] for p in pages), []]
     call(db, "cancel_workflow", "long")
     assert call(db, "read_history", "long", long.token, 2) == []
+    assert call(db, "read_steps", "long", long.token, 2) == []
 
 
 @pytest.mark.parametrize("is_partitioned", [False, True])

@@ -26,6 +26,7 @@ WHO_MAY = {
     "select dbos.explain_retry('w')": {"reader", "operator", "worker"},
     "select dbos.list_histories('{w}', 'shop')": {"reader", "operator", "worker"},
     "select dbos.read_history('w', 'token', 0)": {"reader", "operator", "worker"},
+    "select dbos.read_steps('w', 'token', 0)": {"reader", "operator", "worker"},
     "select dbos.cancel_workflow('w')": {"operator", "worker"},
     "select dbos.pause_queue('jobs')": {"operator", "worker"},
     "select dbos.register_worker('me', 'shop', '[]')": {"worker"},

@@ -73,30 +73,29 @@ begin
 end;
 $$;
 
+-- Whether the workflow is there, and the token's if one is given. Only an owner knows that its
+-- pages are of one history.
+create or replace function dbos._has_pages_for(p_id text, p_token text)
+returns boolean
+language sql stable as $$
+    select exists (
+        select from dbos.workflow_status as workflow
+        where workflow.workflow_uuid = p_id
+            and (p_token is null or dbos._is_held(workflow.status, workflow.owner_xid, p_token))
+    );
+$$;
+
+-- The step with which the page after this one begins, if there is one.
 -- Raises: 22023 past the limit.
-create or replace function dbos.read_history(
-    workflow_id text, token text default null, from_step_id integer default 0
-)
-returns table (input text, history json, next_step_id integer)
+create or replace function dbos._next_page(p_id text, p_first_step integer)
+returns integer
 language plpgsql stable as $$
-#variable_conflict use_variable
 declare
     v_most constant bigint := 2147483648;
     v_page constant bigint := 4000000;
-    v_row dbos.workflow_status;
 begin
-    select workflow.* into v_row
-    from dbos.workflow_status as workflow
-    where workflow.workflow_uuid = workflow_id;
-    -- Only an owner knows that its pages are of one history.
-    if not found
-        or token is not null and dbos._is_held(v_row.status, v_row.owner_xid, token) is not true
-    then
-        return;
-    end if;
-
-    if dbos._required('from_step_id', from_step_id) <= 0
-        and dbos._history_bytes(workflow_id, v_most) > v_most
+    if dbos._required('from_step_id', p_first_step) <= 0
+        and dbos._history_bytes(p_id, v_most) > v_most
     then
         perform dbos._refuse(
             'its input and history are over 2 GiB, which is the limit for a replay',
@@ -104,31 +103,77 @@ begin
         );
     end if;
 
-    select min(sized.function_id) into next_step_id
-    from (
-        select
-            ahead.function_id,
-            sum(ahead.bytes) over (order by ahead.function_id) - ahead.bytes as bytes_before
+    return (
+        select sized.function_id
         from (
-            select step.function_id, dbos._bytes_of_step(step) as bytes
+            select
+                step.function_id,
+                sum(dbos._bytes_of_step(step)) over (
+                    order by step.function_id rows between unbounded preceding and 1 preceding
+                ) as bytes_before
             from dbos.operation_outputs as step
-            where step.workflow_uuid = workflow_id and step.function_id >= from_step_id
-            order by step.function_id
-            limit v_page / dbos._bytes_an_entry() + 1
-        ) as ahead
-    ) as sized
-    where sized.bytes_before >= v_page;
+            where step.workflow_uuid = p_id and step.function_id >= p_first_step
+        ) as sized
+        where sized.bytes_before >= v_page
+        order by sized.function_id
+        limit 1
+    );
+end;
+$$;
 
+-- Raises: 22023 past the limit.
+create or replace function dbos.read_history(
+    workflow_id text, token text default null, from_step_id integer default 0
+)
+returns table (input text, history json, next_step_id integer)
+language plpgsql stable as $$
+#variable_conflict use_variable
+begin
+    if not dbos._has_pages_for(workflow_id, token) then
+        return;
+    end if;
+
+    next_step_id := dbos._next_page(workflow_id, from_step_id);
     if next_step_id is not null then
         history := json_build_object('steps', dbos._steps_between(
             workflow_id, from_step_id, next_step_id - 1, dbos._now_ms()
         ));
     else
         history := dbos._read_history(2, workflow_id, dbos._now_ms(), from_step_id);
-        input := (select * from dbos._input_of(workflow_id, v_row.inputs));
+        select kept.input into input
+        from dbos.workflow_status as workflow
+        cross join lateral dbos._input_of(workflow_id, workflow.inputs) as kept (input)
+        where workflow.workflow_uuid = workflow_id;
     end if;
     return next;
 end;
 $$;
 comment on function dbos.read_history is
 'One page of a history that a claim left out. Gives no row if the token does not own it.';
+
+-- As rows, since putting payloads into JSON and taking them out is most of read_history's time.
+-- Raises: 22023 past the limit.
+create or replace function dbos.read_steps(
+    workflow_id text, token text default null, from_step_id integer default 0
+)
+returns table (
+    step_id integer, name text, kind text, output text, error text, serialization text,
+    child_id text, attempts integer, is_ahead boolean, failures integer, log_position bigint,
+    clock_ms bigint, task text, call_number integer, completed_at bigint, started_at bigint
+)
+language plpgsql stable as $$
+#variable_conflict use_variable
+declare
+    v_now constant bigint := dbos._now_ms();
+    v_last integer;
+begin
+    if dbos._has_pages_for(workflow_id, token) then
+        v_last := coalesce(dbos._next_page(workflow_id, from_step_id) - 1, 2147483647);
+        return query
+        select entry.* from dbos._history_entries(workflow_id, v_now) as entry
+        where entry.step_id between from_step_id and v_last;
+    end if;
+end;
+$$;
+comment on function dbos.read_steps is
+'The steps of one page of read_history, as rows. Gives none past the last step.';

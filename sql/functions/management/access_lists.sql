@@ -86,6 +86,7 @@ language sql immutable as $$
         'boolean, text, jsonb, text, timestamptz, timestamptz, text)',
         'dbos.preview_bulk_action(text, text[], integer)',
         'dbos.read_history(text, text, integer)',
+        'dbos.read_steps(text, text, integer)',
         'dbos.state_stamp(text, text)',
         'dbos.summarize_timeline(text, integer)'
     ]),
