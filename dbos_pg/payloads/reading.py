@@ -51,6 +51,7 @@ def parse_marked(text: str) -> Any:
 
 @dataclass
 class _Findings:
+    has_marks: bool
     dropped: list[Path] = field(default_factory=list)
     # Each field that a factory filled, with the data that lacks it and the record that has it.
     made: list[tuple[Any, Field, Any]] = field(default_factory=list)
@@ -67,6 +68,12 @@ class Reader:
         parts = list(nodes(self._schema))
         records = [each for each in parts if is_record_schema(each)]
         self._fields = {each["cls"]: declared_fields(each) for each in records}
+        # The records that read each field from the key of its own name.
+        self._plain_keys = {
+            cls: {each.name for each in fields}
+            for cls, fields in self._fields.items()
+            if all(each.paths == [[each.name]] for each in fields)
+        }
         # pydantic's default is to ignore other keys, but only a class that says so has chosen to.
         self._open = {
             each["cls"] for each in records if each.get("config", {}).get("extra_fields_behavior")
@@ -97,7 +104,7 @@ class Reader:
 
     def _read(self, text: str, may_complete: bool = True) -> Reading:
         value, data = self.validate(text), parse_marked(text)
-        self._visit(data, value, [], found := _Findings())
+        self._visit(data, value, [], found := _Findings(UNSET_MARK in text))
         dropped, made = found.dropped, found.made
         if made and not may_complete:
             raise Refusal("a validator ignores what was added")
@@ -137,6 +144,13 @@ class Reader:
 
     def _visit(self, data: Any, value: Any, at: Path, found: _Findings) -> None:
         """Go through stored data beside the value that was built from it."""
+        keys = self._plain_keys.get(type(value))
+        if keys and type(data) is dict and data.keys() == keys and not found.has_marks:
+            # Most records have just their fields, and a long history has many.
+            for key, item in data.items():
+                if type(item) in (dict, list):
+                    self._visit(item, getattr(value, key, None), [*at, key], found)
+            return
         parts: list[tuple[Path, Any, Any]] = []
         value = without_root(value)
         if type(data) is dict and (fields := self._fields.get(type(value))) is not None:
