@@ -46,6 +46,19 @@ def test_a_lone_enqueue_commits_in_two_phases(cluster):
             enqueue(db, cluster.tenant_on(cluster.nodes[0]), "w")
 
 
+def test_an_enqueue_that_citus_pushes_down_to_the_nodes_is_refused(cluster):
+    near, far = map(cluster.tenant_on, cluster.nodes)
+    with cluster.connect() as db:
+        db.execute("insert into orders values (%s, 'tea'), (%s, 'tea')", [near, far])
+        pushed_down = "select dbos.enqueue('job', '[]', 'jobs', 'w') from orders"
+        with pytest.raises(psycopg.errors.InvalidParameterValue, match="Citus runs on a node"):
+            db.execute(pushed_down)
+        with pytest.raises(psycopg.errors.InvalidParameterValue), db.transaction():
+            enqueue(db, near, "first"), enqueue(db, far, "second")
+            db.execute(pushed_down)
+    assert [cluster.ids_on(node) for node in cluster.nodes] == [[], []]
+
+
 def test_an_id_and_a_deduplication_id_hold_across_tenants_and_moves(cluster):
     first, second = cluster.nodes
     near, far = map(cluster.tenant_on, cluster.nodes)

@@ -22,7 +22,9 @@ begin
     perform set_config('dbos.notify', 'off', true);
     perform set_config('citus.enable_ddl_propagation', 'off', true);
 
+    perform set_config('dbos.is_relayed', 'on', true);
     execute p_query into v_rows;
+    perform set_config('dbos.is_relayed', 'off', true);
     return coalesce(v_rows, '[]');
 end;
 $$;
