@@ -27,8 +27,7 @@ def main() -> None:
         for name, contenders in options.chosen.items():
             workload = WORKLOADS[name]
             print(f"\n{name}: {workload.title}", flush=True)
-            rounds = options.rounds or (1 if name in SETS["growth"] else 3)
-            rounds = 1 if workload.is_steady else rounds
+            rounds = options.rounds or (1 if name in SETS["growth"] else workload.rounds)
             samples = run_rounds(server, workload, contenders, rounds, options.scale)
             result = summarise(workload, samples, machine=machine, scale=options.scale)
             print_report(result, workload.decimals)
@@ -46,7 +45,7 @@ def parse_arguments() -> argparse.Namespace:
         metavar="WORKLOAD",
         help=f"a set or one of its workloads: {names}. The default is comparison",
     )
-    parser.add_argument("--rounds", type=int, help="how often to measure (default: 3; growth: 1)")
+    parser.add_argument("--rounds", type=int, help="how often to measure (default: mostly 3)")
     parser.add_argument("--scale", type=float, default=1, help="multiplies each size (default: 1)")
     parser.add_argument(
         "--only",

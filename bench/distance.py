@@ -20,7 +20,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 DELAY_SECONDS = 0.001
 # Being woken for a message, and again when it is due, takes about this much of the delay.
-OWN_SECONDS = 0.00015
+OWN_SECONDS = 0.0002
 
 
 @contextmanager

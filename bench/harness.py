@@ -47,8 +47,8 @@ class Workload:
     contenders: Mapping[str, Measure]
     comparisons: Sequence[Comparison] = ()
     decimals: int = 0
-    is_steady: bool = False
-    """It counts something, so the machine's drift does not matter and one round is enough."""
+    rounds: int = 3
+    """By default. One is enough for a count, which the machine's drift does not change."""
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,6 @@ LONG = Workload(
     contenders={
         "dbos_pg async": partial(long, OURS, "count_up_async", 1000),
         "dbos_pg sync": partial(long, OURS, "count_up", 1000),
-        "released async": partial(long, RELEASED, "count_up_async", 1000),
         # Further clients would only poll.
         "Absurd 0.5.1": partial(long, ABSURD, "count_up", 1000, clients=1),
         "dbos 3.4.0": partial(long, OFFICIAL, "count_up", 500),
@@ -83,7 +82,6 @@ LONG = Workload(
     comparisons=[
         Comparison("dbos_pg async", "Absurd 0.5.1", at_most=0.4, plotted_as="1,000 async steps"),
         Comparison("dbos_pg sync", "Absurd 0.5.1", at_most=0.5, plotted_as="1,000 sync steps"),
-        Comparison("dbos_pg async", "released async"),
         Comparison("dbos_pg sync", "dbos 3.4.0"),
     ],
     decimals=2,

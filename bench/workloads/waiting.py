@@ -102,4 +102,6 @@ WAKE_HISTORY = Workload(
     },
     comparisons=[Comparison("dbos_pg", "released", at_most=0.33)],
     decimals=2,
+    # Making the history takes ten times as long as what is measured.
+    rounds=1,
 )

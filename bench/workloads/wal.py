@@ -36,5 +36,5 @@ WAL = Workload(
         Comparison("dbos_pg, run", "released, run"),
         Comparison("dbos_pg, enqueue", "released, enqueue"),
     ],
-    is_steady=True,
+    rounds=1,
 )
