@@ -136,6 +136,8 @@ class Messaging(EngineAccess):
         self, workflow_id: str, request: Item, seconds: float | None, hint: Hint
     ) -> Operation[Any]:
         yield from self._refuse_wait_in_transaction("ask")
+        # A role that may not read the reply is refused here, before its request has any effect.
+        yield from self._call(Call("request_outcome", workflow_id=workflow_id, request_id=""))
         [(sent,)] = yield from self._call(
             Call("submit_request", workflow_id=workflow_id, **request)
         )

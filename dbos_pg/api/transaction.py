@@ -107,7 +107,7 @@ def transaction(
     """Make a function a step whose writes and checkpoint commit together, or not at all.
 
     Its first parameter, after any `self` or `cls`, is a psycopg connection, which callers do not
-    pass. After a serialisation failure or a deadlock it runs again. `former_names` is as for
+    pass. After a serialization failure or a deadlock it runs again. `former_names` is as for
     `step`. With `connect`, it runs on the connection which that context manager gives, and by
     default at that connection's isolation level. Otherwise the default is read committed.
     """

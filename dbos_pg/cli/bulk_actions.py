@@ -63,7 +63,7 @@ def _preview(action: str, ids: list[str], force: bool, as_json: bool, url: str |
     if as_json:
         print_json(rows)
     else:
-        print_table(rows, if_empty="No ids were given.", clip_last=True)
+        print_table(rows, if_empty="No workflow was selected.", clip_last=True)
     touched = (row for row in rows if row["outcome"] == "ready" or (force and row["needs_force"]))
     say_as_is(f"It would {action} {sum(row['workflows'] for row in touched):,} workflow(s).")
 

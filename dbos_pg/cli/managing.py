@@ -179,7 +179,7 @@ def print_outcomes(
     if as_json:
         print_json(shown)
     else:
-        print_table(shown, if_empty="No ids were given.")
+        print_table(shown, if_empty="No workflow was selected.")
     if len(rows) > 1:
         _say_counts([_as_shown(row, wanted, unchanged) for row in rows])
 

@@ -1,5 +1,6 @@
 """`wait_event`, `wait_stream`, and what a producer may read."""
 
+import psycopg
 import pytest
 from psycopg import sql
 from psycopg.conninfo import make_conninfo
@@ -161,3 +162,8 @@ def test_a_client_that_is_only_a_producer(app, database_url, make_role):
         assert [entry.value for entry in client.read_stream(id, "log")] == [2]
         with pytest.raises(dbos.WorkflowNotFound):
             client.retrieve_workflow(echo.start().workflow_id)
+
+        anothers = echo.start().workflow_id
+        with pytest.raises(psycopg.errors.InsufficientPrivilege, match="did not enqueue"):
+            client.ask(anothers, None)
+        assert app.list_workflow_messages(anothers) == []
