@@ -66,7 +66,13 @@ begin
         on conflict do nothing
         returning workflow.workflow_uuid
     )
-    select coalesce(array_agg(created.workflow_uuid), '{}') into v_created from created;
+    select array(select created.workflow_uuid from created) into v_created;
+
+    if cardinality(v_created) < cardinality(p_ids) then
+        select array_agg(wanted.id), array_agg(wanted.input) into p_ids, p_inputs
+        from unnest(p_ids, p_inputs) as wanted (id, input)
+        where wanted.id in (select unnest(v_created));
+    end if;
 
     -- The payload tables have no foreign key, so an earlier holder of an id may have left rows.
     with old_steps as (
@@ -76,10 +82,7 @@ begin
         delete from dbos.workflow_output as outcome where outcome.workflow_uuid = any(v_created)
     )
     insert into dbos.workflow_input (workflow_uuid, inputs, retention_timestamp)
-    select wanted.id, wanted.input, p_row.created_at
-    from unnest(p_ids, p_inputs) as wanted (id, input)
-    where cardinality(v_created) = cardinality(p_ids)
-        or wanted.id in (select unnest(v_created))
+    select unnest(p_ids), unnest(p_inputs), p_row.created_at
     on conflict (workflow_uuid) do update
     set inputs = excluded.inputs, retention_timestamp = excluded.retention_timestamp;
 

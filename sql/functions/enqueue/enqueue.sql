@@ -6,15 +6,14 @@ returns text[]
 language plpgsql as $$
 declare
     v_row dbos.workflow_status := dbos._draft_workflow(p_request);
+    v_ids text[] := '{}';
 begin
     v_row.producer := dbos._caller();
     perform dbos._check_inputs(v_row, p_request, p_inputs);
-    return dbos._create_workflows(
-        v_row,
-        p_request,
-        array(select dbos._new_id() from generate_series(1, cardinality(p_inputs))),
-        p_inputs
-    );
+    while cardinality(v_ids) < cardinality(p_inputs) loop
+        v_ids := v_ids || dbos._new_id();
+    end loop;
+    return dbos._create_workflows(v_row, p_request, v_ids, p_inputs);
 end;
 $$;
 
@@ -101,7 +100,7 @@ begin
             'delay_ms', dbos._to_ms(delay),
             'partition_key', partition_key,
             'deduplication_id', deduplication_id,
-            'duplication_policy', duplication_policy,
+            'duplication_policy', nullif(duplication_policy, 'reject'),
             'class_name', class_name,
             'config_name', config_name,
             'application', application,

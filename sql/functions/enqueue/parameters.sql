@@ -88,6 +88,13 @@ begin
         v_names := array(select jsonb_object_keys(v_input -> 'namedArgs'));
     end if;
 
+    -- The usual call gives every parameter, by position.
+    if cardinality(v_names) = 0 and v_count = jsonb_array_length(p_parameters -> 'positional')
+        and (p_parameters -> 'positional') @> (p_parameters -> 'required')
+    then
+        return null;
+    end if;
+
     -- Named arguments alone may be the fields of a sole parameter.
     if p_parameters ? 'fields' and v_count = 0 and cardinality(v_names) > 0
         and v_names <> dbos._names_in(p_parameters, 'named')
@@ -95,6 +102,29 @@ begin
         p_parameters := p_parameters -> 'fields';
     end if;
     return dbos._call_misfit(p_parameters, v_count, v_names);
+end;
+$$;
+
+create or replace function dbos._may_serve(p_type dbos.workflow_types, p_row dbos.workflow_status)
+returns boolean
+language sql immutable as $$
+    select p_type.name = p_row.name
+        and p_type.class_name = coalesce(p_row.class_name, '')
+        and p_type.config_name = coalesce(p_row.config_name, '')
+        and coalesce(p_type.application_name = p_row.application_name, true);
+$$;
+
+-- True if only one application could run the row, and would do so at this version.
+create or replace function dbos._is_bound_for(p_row dbos.workflow_status, p_version text)
+returns boolean
+language plpgsql stable as $$
+begin
+    return coalesce((
+        select count(*) = 1 and p_version
+            = coalesce(p_row.application_version, dbos._latest_version(min(known.application_name)))
+        from dbos.workflow_types as known
+        where dbos._may_serve(known, p_row)
+    ), false);
 end;
 $$;
 
@@ -108,6 +138,7 @@ returns void
 language plpgsql as $$
 declare
     v_known record;
+    v_is_known boolean;
     v_input text;
     v_misfit text;
 begin
@@ -116,29 +147,22 @@ begin
         return;
     end if;
 
-    select count(*) as total, (array_agg(known.parameters) filter (
-        where known.parameters_version
-            = coalesce(p_row.application_version, dbos._latest_version(known.application_name))
-    ))[1] as parameters
-    into v_known
+    select known.parameters, known.parameters_version into v_known
     from dbos.workflow_types as known
-    where known.name = p_row.name
-        and known.class_name = coalesce(p_row.class_name, '')
-        and known.config_name = coalesce(p_row.config_name, '')
-        and coalesce(known.application_name = p_row.application_name, true);
+    where dbos._may_serve(known, p_row);
+    v_is_known := found;
 
-    if v_known.total = 0 then
+    if not v_is_known then
         v_misfit := 'no worker has registered it';
-    elsif v_known.total = 1 and v_known.parameters is not null
-        and p_row.serialization = 'portable_json'
-    then
+    elsif v_known.parameters is not null and p_row.serialization = 'portable_json' then
         foreach v_input in array coalesce(p_inputs, dbos._text_array(p_request -> 'inputs'), '{}')
         loop
             v_misfit := dbos._input_misfit(v_known.parameters, v_input);
             exit when v_misfit is not null;
         end loop;
     end if;
-    if v_misfit is null then
+    if v_misfit is null or v_is_known and not dbos._is_bound_for(p_row, v_known.parameters_version)
+    then
         return;
     end if;
 
@@ -148,7 +172,7 @@ begin
             'queue %L is strict, and refuses workflow %s: %s', p_row.queue_name,
             dbos._workflow_title(p_row.name, p_row.class_name, p_row.config_name), v_misfit
         ));
-    elsif v_known.total > 0 then
+    elsif v_is_known then
         raise warning 'the arguments do not fit workflow %: %',
             dbos._workflow_title(p_row.name, p_row.class_name, p_row.config_name), v_misfit
             using errcode = '01DB3';

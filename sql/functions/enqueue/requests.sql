@@ -27,6 +27,42 @@ begin
 end;
 $$;
 
+-- Adds what most requests do without. Raises: 22023.
+create or replace function dbos._with_options(p_row dbos.workflow_status, p_request jsonb)
+returns dbos.workflow_status
+language plpgsql as $$
+declare
+    v_now constant bigint := p_row.created_at;
+begin
+    if p_row.is_debounced then
+        p_request := dbos._debounce_options(p_request);
+        p_row.queue_name := p_request ->> 'queue_name';
+        p_row.debounce_deadline_epoch_ms :=
+            dbos._after(v_now, (p_request ->> 'max_wait_ms')::numeric::bigint);
+    end if;
+
+    p_row.class_name := dbos._checked_label('class_name', p_request ->> 'class_name');
+    p_row.config_name := dbos._checked_label('config_name', p_request ->> 'config_name');
+    p_row.queue_partition_key := dbos._checked_name('partition_key', p_request ->> 'partition_key');
+    p_row.deduplication_id :=
+        dbos._checked_id('deduplication_id', p_request ->> 'deduplication_id');
+    p_row.priority :=
+        coalesce(dbos._checked_count('priority', (p_request ->> 'priority')::numeric), 0);
+    p_row.workflow_timeout_ms :=
+        dbos._checked_duration('timeout', (p_request ->> 'timeout_ms')::numeric);
+    p_row.workflow_deadline_epoch_ms := (p_request ->> 'deadline_at')::bigint;
+    p_row.delay_until_epoch_ms := coalesce(
+        (p_request ->> 'delay_until')::bigint,
+        dbos._after(v_now, dbos._checked_duration('delay', (p_request ->> 'delay_ms')::numeric))
+    );
+    p_row.attributes := dbos._checked_attributes(p_request -> 'attributes');
+    p_row.authenticated_user := p_request ->> 'authenticated_user';
+    p_row.authenticated_roles := dbos._checked_roles(p_request ->> 'authenticated_roles');
+    perform dbos._check_options(p_request);
+    return p_row;
+end;
+$$;
+
 -- The application that a queued row belongs to. Warns if, as things stand, nobody would run it.
 create or replace function dbos._route(p_row dbos.workflow_status)
 returns text
@@ -36,11 +72,13 @@ declare
     v_serving text[];
     v_queue record;
 begin
-    select array_agg(known.application_name) into v_serving
-    from dbos.workflow_types as known
-    where known.name = p_row.name
-        and known.class_name = coalesce(p_row.class_name, '')
-        and known.config_name = coalesce(p_row.config_name, '');
+    v_serving := nullif(array(
+        select known.application_name
+        from dbos.workflow_types as known
+        where known.name = p_row.name
+            and known.class_name = coalesce(p_row.class_name, '')
+            and known.config_name = coalesce(p_row.config_name, '')
+    ), '{}');
 
     if p_row.queue_name <> dbos._internal_queue() then
         select queue.application_name, dbos._is_partitioned(queue) as is_partitioned into v_queue
@@ -106,40 +144,27 @@ language plpgsql as $$
 declare
     v_row dbos.workflow_status;
     v_now constant bigint := dbos._now_ms();
+    v_plain_keys constant text[] := array[
+        'workflow_name', 'application', 'version', 'queue_name', 'serialization', 'traceparent',
+        'context', 'workflow_id', 'ids', 'inputs', 'many', 'direct', 'fits', 'worker_id',
+        'claim_id', 'inherits_deadline'
+    ];
 begin
-    v_row.is_debounced := p_request ? 'debounce_key';
-    if v_row.is_debounced then
-        p_request := dbos._debounce_options(p_request);
-        v_row.debounce_deadline_epoch_ms :=
-            dbos._after(v_now, (p_request ->> 'max_wait_ms')::numeric::bigint);
-    end if;
-
     v_row.name := dbos._required_name('workflow_name', p_request ->> 'workflow_name');
-    v_row.class_name := dbos._checked_label('class_name', p_request ->> 'class_name');
-    v_row.config_name := dbos._checked_label('config_name', p_request ->> 'config_name');
     v_row.application_name := dbos._checked_name('application', p_request ->> 'application');
     v_row.application_version := dbos._checked_name('version', p_request ->> 'version');
     v_row.queue_name := dbos._checked_name('queue_name', p_request ->> 'queue_name');
-    v_row.queue_partition_key := dbos._checked_name('partition_key', p_request ->> 'partition_key');
-    v_row.deduplication_id :=
-        dbos._checked_id('deduplication_id', p_request ->> 'deduplication_id');
-    v_row.priority :=
-        coalesce(dbos._checked_count('priority', (p_request ->> 'priority')::numeric), 0);
-    v_row.workflow_timeout_ms :=
-        dbos._checked_duration('timeout', (p_request ->> 'timeout_ms')::numeric);
-    v_row.workflow_deadline_epoch_ms := (p_request ->> 'deadline_at')::bigint;
-    v_row.delay_until_epoch_ms := coalesce(
-        (p_request ->> 'delay_until')::bigint,
-        dbos._after(v_now, dbos._checked_duration('delay', (p_request ->> 'delay_ms')::numeric))
-    );
-    v_row.attributes := dbos._checked_attributes(p_request -> 'attributes');
-    v_row.authenticated_user := p_request ->> 'authenticated_user';
-    v_row.authenticated_roles := dbos._checked_roles(p_request ->> 'authenticated_roles');
     v_row.serialization := dbos._checked_serialization(p_request ->> 'serialization');
     v_row.traceparent := dbos._traceparent(p_request);
     v_row.context := dbos._context_of(p_request);
     v_row.created_at := v_now;
-    perform dbos._check_options(p_request);
+    v_row.priority := 0;
+    v_row.is_debounced := p_request ? 'debounce_key';
+
+    -- Each check is prepared anew in every transaction, so a request without options skips them.
+    if v_row.is_debounced or jsonb_strip_nulls(p_request - v_plain_keys) <> '{}' then
+        v_row := dbos._with_options(v_row, p_request);
+    end if;
 
     if v_row.queue_name is null and (p_request ->> 'direct')::boolean then
         v_row.status := 'PENDING';

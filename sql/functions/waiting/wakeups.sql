@@ -71,12 +71,10 @@ create or replace function dbos._wake_workers_for_new_rows()
 returns trigger
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
-    if exists (
-        select from new_rows as workflow
-        where workflow.status <> 'PENDING' or workflow.owner_xid is null
-    ) then
-        perform dbos._wake_workers();
-    end if;
+    perform dbos._wake_workers()
+    from new_rows as workflow
+    where workflow.status <> 'PENDING' or workflow.owner_xid is null
+    limit 1;
     return null;
 end;
 $$;
