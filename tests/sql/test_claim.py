@@ -156,3 +156,13 @@ def test_the_advice_is_for_the_first_to_wake_on_any_queue(db, worker, sooner):
         insert(db, queue, status="PENDING", queue_name=queue, wake_at=wake_at)
     [advice] = worker.claim(with_advice=True)
     assert advice.claim_again_in_ms == 300
+
+
+def test_a_claim_passes_over_a_delayed_workflow_that_is_locked(db, worker, other):
+    for workflow_id in ("locked", "free"):
+        enqueue(db, workflow_id, delay="1 hour")
+    set_clock_offset(db, timedelta(hours=2))
+    with other.transaction():
+        other.execute("select from dbos.workflow_status where workflow_uuid = 'locked' for update")
+        assert ids(worker.claim()) == ["free"]
+    assert ids(worker.claim()) == ["locked"]

@@ -150,58 +150,64 @@ begin
 end;
 $$;
 
+-- A workflow's input, and whether it has anything else to replay. It takes columns, since a
+-- subquery that names a field of a row has the whole row built and taken apart.
+create or replace function dbos._kept_for(
+    p_id text, p_legacy_input text, p_log_format integer, p_is_owned boolean
+)
+returns table (input text, has_history boolean)
+language sql stable as $$
+    select
+        (select * from dbos._input_of(p_id, p_legacy_input)),
+        exists (
+            select from dbos.operation_outputs as step where step.workflow_uuid = p_id
+            union all
+            select from dbos.step_failures as failed where failed.workflow_uuid = p_id
+            union all
+            select from dbos.cancelled_calls as cancelled where cancelled.workflow_uuid = p_id
+            union all
+            select from dbos.log_marks as mark where mark.workflow_uuid = p_id
+            union all
+            select from dbos.log_frontiers as frontier where frontier.workflow_uuid = p_id
+            union all
+            select from dbos.issued_keys as issued where issued.workflow_uuid = p_id
+            union all
+            select from dbos.last_waits as kept where kept.workflow_uuid = p_id
+            union all
+            select from dbos.waits as wait where not p_is_owned and wait.workflow_uuid = p_id
+        ) or (coalesce(p_log_format, 1) > 2 and dbos._begun_steps(p_id) is not null)
+    -- Keeps the planner from repeating these wherever they are named.
+    offset 0;
+$$;
+
 -- The input and the history in the form that a worker of p_reader_format takes. A first run has
 -- nothing to read. What is over p_most_bytes is left to read_history.
 create or replace function dbos._replay_of(
-    p_row dbos.workflow_status, p_reader_format integer, p_most_bytes bigint, p_now bigint
+    p_row dbos.workflow_status,
+    p_input text,
+    p_has_history boolean,
+    p_reader_format integer,
+    p_most_bytes bigint,
+    p_now bigint
 )
 returns table (input text, history json)
 language sql stable as $$
     select
-        case when (octet_length(kept.input) > p_most_bytes) is not true then kept.input end,
+        case when (octet_length(p_input) > p_most_bytes) is not true then p_input end,
         case
-            when octet_length(kept.input) > p_most_bytes or kept.has_history and (
+            when octet_length(p_input) > p_most_bytes or p_has_history and (
                 p_most_bytes is not null
                 and dbos._history_bytes(p_row.workflow_uuid, p_most_bytes) > p_most_bytes
             ) then json_build_object('is_paged', true)
-            when kept.has_history
-                then dbos._read_history(p_reader_format, p_row.workflow_uuid, p_now)
-            when p_reader_format > 1 then json_strip_nulls(json_build_object(
+            when p_has_history then dbos._read_history(p_reader_format, p_row.workflow_uuid, p_now)
+            when p_reader_format > 1 then json_build_object(
                 'began_at', coalesce(p_row.began_at, p_now),
                 'seed', coalesce(p_row.seed, md5(p_row.workflow_uuid)::uuid),
                 'now', p_now, 'format', coalesce(p_row.log_format, 1),
                 'generation', p_row.generation, 'cancel', p_row.cancel_state,
                 'context', p_row.context::text
-            ))
-        end
-    from (
-        select
-            (select * from dbos._input_of(p_row.workflow_uuid, p_row.inputs)),
-            exists (
-                select from dbos._history_entries(p_row.workflow_uuid, p_now)
-                union all
-                select from dbos.log_marks as mark where mark.workflow_uuid = p_row.workflow_uuid
-                union all
-                select from dbos.log_frontiers as frontier
-                where frontier.workflow_uuid = p_row.workflow_uuid
-                union all
-                select from dbos.issued_keys as issued
-                where issued.workflow_uuid = p_row.workflow_uuid
-                union all
-                select from dbos.step_progress as stored
-                where p_row.log_format > 2 and stored.workflow_uuid = p_row.workflow_uuid
-                union all
-                select from dbos.step_intents as intent
-                where p_row.log_format > 2 and intent.workflow_uuid = p_row.workflow_uuid
-                union all
-                select from dbos.last_waits as kept where kept.workflow_uuid = p_row.workflow_uuid
-                union all
-                select from dbos.waits as wait
-                where p_row.owner_xid is null and wait.workflow_uuid = p_row.workflow_uuid
             )
-        -- Keeps the planner from repeating these wherever they are named.
-        offset 0
-    ) as kept (input, has_history);
+        end;
 $$;
 
 -- What a claim would give a worker, without claiming. An id that has ended, or is gone, has no row.
@@ -237,7 +243,12 @@ begin
         ),
         workflow.serialization, replay.input, replay.history
     from dbos.workflow_status as workflow
-    cross join lateral dbos._replay_of(workflow, v_format, v_most_bytes, v_now) as replay
+    cross join lateral dbos._kept_for(
+        workflow.workflow_uuid, workflow.inputs, workflow.log_format, workflow.owner_xid is not null
+    ) as kept
+    cross join lateral dbos._replay_of(
+        workflow, kept.input, kept.has_history, v_format, v_most_bytes, v_now
+    ) as replay
     where workflow.workflow_uuid = any(workflow_ids)
         and workflow.status not in ('SUCCESS', 'ERROR', 'CANCELLED')
     order by workflow.created_at, workflow.workflow_uuid;

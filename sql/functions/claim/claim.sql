@@ -66,7 +66,7 @@ declare
     -- A source is a queue, with a lane if its rows are ownerless.
     v_queues text[];
     v_lanes integer[];
-    v_open integer[];
+    v_open integer[] := array[1];
     v_fruitful integer[];
     v_source integer;
     v_before integer[];
@@ -90,9 +90,13 @@ begin
     perform dbos._live_worker(p_worker.worker_id);
 
     -- All sources share one budget.
-    perform set_config('dbos.claimed_bytes', '0', true) where p_worker.log_format = 1;
+    if p_worker.log_format = 1 then
+        perform set_config('dbos.claimed_bytes', '0', true);
+    end if;
 
-    v_open := array(select generate_subscripts(v_queues, 1) order by random());
+    if cardinality(v_queues) > 1 then
+        v_open := array(select generate_subscripts(v_queues, 1) order by random());
+    end if;
     while cardinality(v_open) > 0 loop
         v_fruitful := '{}';
         v_share := ceil(dbos._slots_in(p_room)::numeric / cardinality(v_open));
@@ -161,18 +165,37 @@ create or replace function dbos._claim_once(
 returns bigint
 language plpgsql as $$
 declare
-    v_count bigint;
+    v_is_repeat boolean;
+    v_has_delayed boolean;
+    v_has_news boolean;
+    v_left integer[];
 begin
     -- The call whose reply was lost may still be running, with rows that cannot be seen yet.
     perform pg_advisory_xact_lock(hashtextextended('dbos_pg claim ' || p_token, 0));
 
-    select count(*) into v_count from dbos._held_by(p_token);
-    if v_count > 0 then
-        return v_count;
+    -- Mostly there is none of these, and one statement says so sooner than four.
+    select
+        exists (select from dbos._held_by(p_token)),
+        exists (
+            select from dbos.workflow_status as workflow
+            where workflow.status = 'DELAYED' and workflow.delay_until_epoch_ms <= p_now
+        ),
+        exists (select from dbos.signals union all select from dbos.wait_reviews)
+    into v_is_repeat, v_has_delayed, v_has_news;
+
+    if v_is_repeat then
+        return (select count(*) from dbos._held_by(p_token));
     end if;
-    perform dbos._release_delayed(p_worker.application_name, p_now);
-    perform dbos._deliver_signals(p_now, true);
-    return dbos._slots_in(p_room) - dbos._slots_in(dbos._claim(p_worker, p_token, p_room, p_now));
+    if v_has_delayed then
+        perform dbos._release_delayed(p_worker.application_name, p_now);
+    end if;
+    if v_has_news then
+        perform dbos._deliver_signals(p_now, true);
+    end if;
+
+    -- In a variable, or else _slots_in is not inlined, and is planned in every transaction.
+    v_left := dbos._claim(p_worker, p_token, p_room, p_now);
+    return dbos._slots_in(p_room) - dbos._slots_in(v_left);
 end;
 $$;
 
@@ -212,24 +235,32 @@ declare
 begin
     v_worker := dbos._unlocked_worker(worker_id);
     v_count := dbos._claim_once(v_worker, v_token, v_room, v_now);
-    v_claimed_at := dbos._now_ms();
-    v_most_bytes := dbos._share_of_budget(v_worker.log_format, v_count);
 
-    -- A statement of its own, so that it sees a checkpoint that committed just before the locks.
-    return query
-    select
-        claimed.workflow_uuid, v_token, claimed.name, nullif(claimed.class_name::text, ''),
-        nullif(claimed.config_name::text, ''), claimed.serialization, replay.input,
-        claimed.workflow_deadline_epoch_ms - dbos._now_ms(), replay.history, claimed.traceparent,
-        null::bigint
-    from dbos._held_by(v_token) as claimed
-    cross join lateral dbos._replay_of(claimed, v_worker.log_format, v_most_bytes, v_claimed_at)
-        as replay
-    order by claimed.priority, claimed.created_at, claimed.arrival;
+    if v_count > 0 then
+        v_claimed_at := dbos._now_ms();
+        v_most_bytes := dbos._share_of_budget(v_worker.log_format, v_count);
+
+        -- A statement of its own, so that it sees a checkpoint that committed before the locks.
+        return query
+        select
+            claimed.workflow_uuid, v_token, claimed.name, nullif(claimed.class_name::text, ''),
+            nullif(claimed.config_name::text, ''), claimed.serialization, replay.input,
+            claimed.workflow_deadline_epoch_ms - dbos._now_ms(), replay.history,
+            claimed.traceparent, null::bigint
+        from dbos._held_by(v_token) as claimed
+        cross join lateral dbos._kept_for(
+            claimed.workflow_uuid, claimed.inputs, claimed.log_format, true
+        ) as kept
+        cross join lateral dbos._replay_of(
+            claimed, kept.input, kept.has_history, v_worker.log_format, v_most_bytes, v_claimed_at
+        ) as replay
+        order by claimed.priority, claimed.created_at, claimed.arrival;
+    elsif with_advice then
+        -- A worker that has found work looks again soon in any case.
+        claim_again_in_ms := dbos._claim_again_in_ms(v_worker, v_now);
+    end if;
 
     if with_advice then
-        -- A worker that has found work looks again soon in any case.
-        claim_again_in_ms := case when not found then dbos._claim_again_in_ms(v_worker, v_now) end;
         return next;
     end if;
 end;

@@ -132,16 +132,14 @@ declare
     v_candidates refcursor;
 begin
     -- A survey costs a probe for each strand, which a short queue is not worth.
-    select count(*) into v_waiting
-    from (
-        select from dbos.workflow_status as workflow
-        where workflow.status = 'ENQUEUED'
-            and workflow.queue_name = p_queue_name
-            and (workflow.priority, workflow.created_at, coalesce(workflow.arrival, 0))
-                >= (v_first[1], v_first[2], v_first[3])
-        order by workflow.priority, workflow.created_at, coalesce(workflow.arrival, 0)
-        limit v_long
-    ) as front;
+    perform from dbos.workflow_status as workflow
+    where workflow.status = 'ENQUEUED'
+        and workflow.queue_name = p_queue_name
+        and (workflow.priority, workflow.created_at, coalesce(workflow.arrival, 0))
+            >= (v_first[1], v_first[2], v_first[3])
+    order by workflow.priority, workflow.created_at, coalesce(workflow.arrival, 0)
+    limit v_long;
+    get diagnostics v_waiting = row_count;
 
     if v_waiting = v_long then
         select survey.first_place, survey.waiting into v_first, v_waiting

@@ -1,4 +1,4 @@
--- Only for calls of 0.1.0 that the upgrade holds up, and that go on in their old bodies.
+-- Only for calls of earlier releases that the upgrade holds up, and that go on in their old bodies.
 
 create or replace function dbos._start(
     p_row dbos.workflow_status, p_request jsonb, p_default_ids text[]
@@ -12,6 +12,20 @@ begin
         dbos._text_array(p_request -> 'inputs')
     );
 end;
+$$;
+
+create or replace function dbos._replay_of(
+    p_row dbos.workflow_status, p_reader_format integer, p_most_bytes bigint, p_now bigint
+)
+returns table (input text, history json)
+language sql stable as $$
+    select replay.input, replay.history
+    from dbos._kept_for(
+        p_row.workflow_uuid, p_row.inputs, p_row.log_format, p_row.owner_xid is not null
+    ) as kept
+    cross join lateral dbos._replay_of(
+        p_row, kept.input, kept.has_history, p_reader_format, p_most_bytes, p_now
+    ) as replay;
 $$;
 
 -- The next claim delivers them.
