@@ -8,8 +8,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from psycopg import sql
-
 from dbos_pg.core.threads import Repeater
 from dbos_pg.db.calls import Call
 from dbos_pg.db.connection import Connection, Settings
@@ -81,8 +79,6 @@ class Listener:
     def _start_afresh(self, connection: Connection) -> None:
         self._listening, self._announced = set(), set()
         self._is_pooled = connection.is_pooled
-        # For those that psycopg reads along with a statement's reply.
-        connection.add_notify_handler(lambda heard: self._announce(heard.channel, heard.payload))
 
     def _listen(self) -> float | None:
         self._link.use(self._hear)
@@ -103,30 +99,28 @@ class Listener:
         if not self.is_deaf:
             self._catch_up(connection)
         self._deliver(connection)
-        poll = select.poll()
+        poll, bell = select.poll(), self._bell.fileno()
         poll.register(connection.fileno(), select.POLLIN)
-        poll.register(self._bell, select.POLLIN)
+        poll.register(bell, select.POLLIN)
         while ready := dict(poll.poll(PING_SECONDS * 1000)):
             self._deliver(connection)
-            if self._bell.fileno() in ready:
+            if bell in ready:
                 self._bell.recv(4096)
                 return []
-        connection.execute("select")
+        connection.rows("select", ())
         return []
 
     def _deliver(self, connection: Connection) -> None:
+        """Use only `rows` on the connection: a cursor would take notifications from libpq."""
         connection.pgconn.consume_input()
         while heard := connection.pgconn.notifies():
-            self._announce(heard.relname.decode(), heard.extra.decode())
-
-    def _announce(self, name: str, payload: str) -> None:
-        self._subscribers[self._channels[name]](payload)
+            self._subscribers[self._channels[heard.relname.decode()]](heard.extra.decode())
 
     def _catch_up(self, connection: Connection) -> None:
         with self._lock:
             channels, wanted = set(self._subscribers), self._wanted
         for channel in channels - self._listening:
-            connection.execute(sql.SQL("listen {}").format(sql.Identifier(self._names[channel])))
+            connection.rows(f'listen "{self._names[channel]}"', ())
         for channel in wanted ^ self._announced:
             call = Call("want_wakeups", channel=self._names[channel], wanted=channel in wanted)
             connection.rows(call.statement, call.parameters)
