@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any, Literal, Self, get_args
 
 import psycopg
+from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 
@@ -158,6 +159,12 @@ class Connection(WatchedConnection):
             with suppress(psycopg.Error):
                 self.execute("begin", prepare=False)
         super().close()
+
+    def _deallocate(self, name: bytes | None) -> PQGen[None]:
+        # After a rollback psycopg drops every statement, and the server would log each one's use.
+        if name is None:
+            self._statements.forget()
+        return super()._deallocate(name)
 
 
 def connection_settings(

@@ -43,7 +43,7 @@ class Statements:
             try:
                 result = self._execute(statement, values)
             except InvalidSqlStatementName:
-                # After a rollback, psycopg deallocates every statement of the session.
+                # The session has lost it, and nobody has said so.
                 self._names.pop((statement, adapters.types), None)
                 result = self._execute(statement, values)
             adapters.set_pgresult(result)
@@ -52,6 +52,9 @@ class Statements:
             finally:
                 # It may be large.
                 adapters.set_pgresult(None)
+
+    def forget(self) -> None:
+        self._names.clear()
 
     def _execute(self, statement: str, values: Sequence[Any]) -> PGresult:
         libpq, types, formats = self._libpq, self._adapters.types, self._adapters.formats

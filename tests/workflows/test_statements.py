@@ -41,10 +41,9 @@ def test_a_commit_that_fails_is_not_hidden_by_the_rows_before_it(connection):
     assert connection.rows("select count(*) from once", []) == [(0,)]
 
 
-def test_a_statement_is_prepared_again_after_a_rollback(connection):
+def test_a_statement_that_the_session_has_lost_is_prepared_again(connection):
     assert connection.rows("select 1", []) == [(1,)]
-    with connection.transaction(force_rollback=True):
-        connection.rows("select 2", [])
+    connection.execute("do $$ begin execute 'deallocate all'; end $$")
     assert connection.rows("select 1", []) == [(1,)]
 
 
@@ -95,3 +94,12 @@ def test_ctrl_c_cancels_the_statement_and_leaves_the_connection_usable(connectio
     finally:
         signal.signal(signal.SIGUSR1, usual)
     assert connection.rows("select 1", []) == [(1,)]
+
+
+def test_a_rollback_leaves_no_errors_in_the_servers_log(connection, server):
+    assert connection.rows("select 1", []) == [(1,)]
+    [(name,)] = connection.execute("select name from pg_prepared_statements", prepare=False)
+    with connection.transaction(force_rollback=True):
+        connection.rows("select 2", [])
+    assert connection.rows("select 1", []) == [(1,)]
+    assert name not in server.log_file.read_text(errors="replace")
