@@ -118,3 +118,30 @@ def test_a_body_awaits_the_applications_future_and_task(run_on_loop, world):
 
     assert run_on_loop(main) == ["future", ["a"], "task", "did slow"]
     assert world.ran == ["a", "slow"]
+
+
+LEAVES_A_RUN_ON_A_CLOSED_LOOP = """
+import asyncio, sys, dbos_pg as dbos
+
+app, began = dbos.DBOS("shop", database_url=sys.argv[1]), asyncio.Event()
+
+@app.workflow
+async def job() -> None:
+    began.set()
+    await dbos.recv_async(timeout=None)
+
+async def main():
+    await app.launch_async()
+    await job.start_async()
+    await began.wait()
+
+loop = asyncio.new_event_loop()
+loop.run_until_complete(main())
+loop.close()
+app.shutdown(timeout=0)
+"""
+
+
+def test_a_shutdown_finishes_on_the_thread_of_a_loop_that_has_closed(spawn, database_url):
+    process = spawn(sys.executable, "-c", LEAVES_A_RUN_ON_A_CLOSED_LOOP, database_url)
+    assert process.wait(PATIENCE) == 0

@@ -24,7 +24,7 @@ class Alarm:
         """From any thread."""
         if threading.get_ident() != self._thread_id:
             call_on_loop(self._router.loop, self.ring)
-        elif not self._is_ringing:
+        elif not self._is_ringing and not self._router.loop.is_closed():
             self._is_ringing = True
             self._router.call_soon(self._on_ring, context=self._context)
 
