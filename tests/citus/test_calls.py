@@ -53,9 +53,10 @@ def test_an_enqueue_that_citus_pushes_down_to_the_nodes_is_refused(cluster):
         pushed_down = "select dbos.enqueue('job', '[]', 'jobs', 'w') from orders"
         with pytest.raises(psycopg.errors.InvalidParameterValue, match="Citus runs on a node"):
             db.execute(pushed_down)
-        with pytest.raises(psycopg.errors.InvalidParameterValue), db.transaction():
+        with db.transaction(force_rollback=True):
             enqueue(db, near, "first"), enqueue(db, far, "second")
-            db.execute(pushed_down)
+            with pytest.raises(psycopg.errors.InvalidParameterValue):
+                db.execute(pushed_down)
     assert [cluster.ids_on(node) for node in cluster.nodes] == [[], []]
 
 
