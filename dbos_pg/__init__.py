@@ -3,12 +3,6 @@
 from dbos_pg.api.app import DBOS
 from dbos_pg.api.bulk_actions import BulkAction, BulkForecast, SkippedWorkflow
 from dbos_pg.api.client import Client
-from dbos_pg.api.composing import (
-    join_workflows,
-    join_workflows_async,
-    select_workflow,
-    select_workflow_async,
-)
 from dbos_pg.api.external import external
 from dbos_pg.api.family import Relative
 from dbos_pg.api.handle import WorkflowHandle
@@ -23,6 +17,12 @@ from dbos_pg.api.in_workflow import (
     send_async,
     send_bulk,
     send_bulk_async,
+)
+from dbos_pg.api.joining import (
+    join_workflows,
+    join_workflows_async,
+    select_workflow,
+    select_workflow_async,
 )
 from dbos_pg.api.messaging import Message
 from dbos_pg.api.options import INHERIT
@@ -53,10 +53,7 @@ from dbos_pg.calls.current import (
     step_status,
     workflow_id,
 )
-from dbos_pg.calls.nesting import OpenTransaction
-from dbos_pg.calls.patching import deprecate_patch, deprecate_patch_async, patch, patch_async
-from dbos_pg.calls.progress import report_progress
-from dbos_pg.calls.publishing import (
+from dbos_pg.calls.events_and_streams import (
     close_stream,
     close_stream_async,
     set_event,
@@ -64,15 +61,18 @@ from dbos_pg.calls.publishing import (
     write_stream,
     write_stream_async,
 )
+from dbos_pg.calls.nesting import OpenTransaction
+from dbos_pg.calls.patching import deprecate_patch, deprecate_patch_async, patch, patch_async
+from dbos_pg.calls.progress import report_progress
 from dbos_pg.calls.racing import select_step
-from dbos_pg.calls.repeatable import is_replaying, now, random, uuid
 from dbos_pg.calls.requests import Request, recv_request, recv_request_async
 from dbos_pg.calls.retry_after import RetryAfter
 from dbos_pg.calls.starting import StepHandle
 from dbos_pg.calls.step import run_step, run_step_async, step
 from dbos_pg.calls.step_function import StepFunction
+from dbos_pg.calls.time_and_random import is_replaying, now, random, uuid
 from dbos_pg.calls.waiting import recv, recv_async, sleep, sleep_async
-from dbos_pg.db.borrowing import ConnectionSource
+from dbos_pg.db.borrowed_connections import ConnectionSource
 from dbos_pg.errors import (
     AwaitedWorkflowCancelled,
     CancelRequested,

@@ -14,12 +14,12 @@ import psycopg
 from psycopg import sql
 
 from dbos_pg.api.bulk_actions import BulkActions
+from dbos_pg.api.enqueueing import Producing
 from dbos_pg.api.external import External
 from dbos_pg.api.launches import launched, unlaunched_homes, worker_of
 from dbos_pg.api.listing import Listing
 from dbos_pg.api.managing import Managing
 from dbos_pg.api.messaging import Messaging
-from dbos_pg.api.producing import Producing
 from dbos_pg.api.queues import OnConflict, Queueing, QueueSettings, registration
 from dbos_pg.api.schedules import ScheduleSettings, Scheduling, creation
 from dbos_pg.api.timings import Timings
@@ -31,7 +31,7 @@ from dbos_pg.core.arguments import (
     to_seconds,
     to_strings,
 )
-from dbos_pg.db.borrowing import ConnectionSource
+from dbos_pg.db.borrowed_connections import ConnectionSource
 from dbos_pg.db.calls import Call, is_outage
 from dbos_pg.db.connection import (
     Connection,

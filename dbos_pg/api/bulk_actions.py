@@ -8,7 +8,7 @@ from typing import Literal
 
 from dbos_pg.api.engine_access import EngineAccess
 from dbos_pg.api.rows import read_rows
-from dbos_pg.calls.twins import twins
+from dbos_pg.calls.sync_and_async import twins
 from dbos_pg.core.arguments import (
     Duration,
     require_aware,

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from typing import Self
 
 from dbos_pg.api.bulk_actions import BulkActions
+from dbos_pg.api.enqueueing import Producing
 from dbos_pg.api.listing import Listing
 from dbos_pg.api.managing import Managing
 from dbos_pg.api.messaging import Messaging
-from dbos_pg.api.producing import Producing
 from dbos_pg.api.queues import Queueing
 from dbos_pg.api.schedules import Scheduling
 from dbos_pg.api.timings import Timings

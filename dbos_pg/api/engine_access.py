@@ -10,7 +10,7 @@ from dbos_pg.calls.outages import patiently
 from dbos_pg.calls.recorded_calls import recorded_call
 from dbos_pg.core.operations import Effect, Operation
 from dbos_pg.core.promise import Promise
-from dbos_pg.db.borrowing import ConnectionSource, OnCallersThread, use_borrowed
+from dbos_pg.db.borrowed_connections import ConnectionSource, OnCallersThread, use_borrowed
 from dbos_pg.db.calls import Call
 from dbos_pg.db.connection import Connection
 from dbos_pg.db.engine import Engine

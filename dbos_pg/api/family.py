@@ -6,7 +6,7 @@ from functools import partial
 
 from dbos_pg.api.engine_access import EngineAccess
 from dbos_pg.api.rows import read_rows
-from dbos_pg.calls.twins import twins
+from dbos_pg.calls.sync_and_async import twins
 from dbos_pg.core.arguments import require_count, require_string
 from dbos_pg.core.operations import Operation
 from dbos_pg.db.calls import Call

@@ -10,7 +10,7 @@ from dbos_pg.api.managing import cancellation
 from dbos_pg.api.rows import WorkflowStatus, read_status
 from dbos_pg.calls.children import Awaiting
 from dbos_pg.calls.records import load_outcome
-from dbos_pg.calls.twins import twins
+from dbos_pg.calls.sync_and_async import twins
 from dbos_pg.core.arguments import Duration, to_seconds
 from dbos_pg.core.operations import Operation
 from dbos_pg.db.calls import Call

@@ -5,7 +5,7 @@ from typing import Any
 from dbos_pg.api.launches import launched, worker_of
 from dbos_pg.api.messaging import Messages, Messaging
 from dbos_pg.api.streams import StreamReader
-from dbos_pg.calls.twins import twins
+from dbos_pg.calls.sync_and_async import twins
 from dbos_pg.core.arguments import Duration
 from dbos_pg.core.operations import Operation
 from dbos_pg.errors import NotInWorkflow

@@ -19,7 +19,7 @@ from dbos_pg.api.rows import (
     read_running_steps,
     readable_cursor,
 )
-from dbos_pg.calls.twins import twins
+from dbos_pg.calls.sync_and_async import twins
 from dbos_pg.core.arguments import (
     plain_object,
     require_aware,

@@ -10,7 +10,7 @@ from typing import Any, TypedDict, Unpack
 
 from dbos_pg.api.engine_access import EngineAccess
 from dbos_pg.api.rows import StoredMessage, read_rows
-from dbos_pg.calls.twins import twins
+from dbos_pg.calls.sync_and_async import twins
 from dbos_pg.core.arguments import (
     Duration,
     plain_object,

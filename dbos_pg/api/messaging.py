@@ -10,7 +10,7 @@ from dbos_pg.calls.attempt import StepAttempt
 from dbos_pg.calls.builtin import Act, perform_in_step
 from dbos_pg.calls.records import load_value
 from dbos_pg.calls.requests import answer_conditions, ask_from_workflow
-from dbos_pg.calls.twins import refuse_in_async_workflow, refuse_in_sync_workflow, twins
+from dbos_pg.calls.sync_and_async import refuse_in_async_workflow, refuse_in_sync_workflow, twins
 from dbos_pg.core.arguments import Duration, require_string, require_text, to_seconds
 from dbos_pg.core.operations import Operation, mapped
 from dbos_pg.db.callers_transaction import call_in_transaction

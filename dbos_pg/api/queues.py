@@ -3,7 +3,7 @@
 from typing import Any, Literal, NamedTuple, TypedDict, Unpack
 
 from dbos_pg.api.engine_access import EngineAccess
-from dbos_pg.calls.twins import twins
+from dbos_pg.calls.sync_and_async import twins
 from dbos_pg.core.arguments import (
     Duration,
     require_count,

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from dbos_pg.api.engine_access import EngineAccess
 from dbos_pg.api.rows import Schedule, read_rows
 from dbos_pg.api.workflow import Workflow
-from dbos_pg.calls.twins import twins
+from dbos_pg.calls.sync_and_async import twins
 from dbos_pg.core.arguments import require_aware, require_known, require_string, require_text
 from dbos_pg.core.operations import Operation
 from dbos_pg.db.calls import NULL, Call

@@ -8,7 +8,11 @@ from typing import Any, NamedTuple, Self
 from dbos_pg.api.engine_access import EngineAccess
 from dbos_pg.calls.builtin import Act
 from dbos_pg.calls.records import load_value
-from dbos_pg.calls.twins import AsyncCall, refuse_in_async_workflow, refuse_in_sync_workflow
+from dbos_pg.calls.sync_and_async import (
+    AsyncCall,
+    refuse_in_async_workflow,
+    refuse_in_sync_workflow,
+)
 from dbos_pg.core.arguments import require_count, require_string
 from dbos_pg.core.operations import Operation, drive, mapped
 from dbos_pg.db.calls import Call

@@ -19,19 +19,19 @@ import psycopg
 from dbos_pg.api.launches import launched
 from dbos_pg.calls.attempt import Asked
 from dbos_pg.calls.nesting import EndCallback, Nested, OpenTransaction, Outermost
-from dbos_pg.calls.policy import ONCE
 from dbos_pg.calls.records import StepResult
+from dbos_pg.calls.retry_policy import ONCE
 from dbos_pg.calls.starting import start_recorded, start_unrecorded
 from dbos_pg.calls.step import Step, declare
 from dbos_pg.calls.step_function import StepFunction
 from dbos_pg.calls.supplied_connections import LEVELS, Connect, Supplied, require_level
-from dbos_pg.calls.transaction import Body, transact, transact_unrecorded
-from dbos_pg.calls.twins import (
+from dbos_pg.calls.sync_and_async import (
     AsyncCall,
     refuse_in_async_workflow,
     refuse_in_sync_workflow,
     warn_if_in_stray_thread,
 )
+from dbos_pg.calls.transaction import Body, transact, transact_unrecorded
 from dbos_pg.core.operations import Operation, drive, just, mapped
 from dbos_pg.db.connection import Settings
 from dbos_pg.db.step_sessions import beginning

@@ -12,7 +12,12 @@ from dbos_pg.api.launches import launched, unlaunched_homes, worker_of
 from dbos_pg.api.options import StartOptions, debounce_keys, to_request
 from dbos_pg.api.starting import start_workflows
 from dbos_pg.calls.children import Awaiting
-from dbos_pg.calls.twins import AsyncCall, refuse_in_async_workflow, refuse_in_sync_workflow, twins
+from dbos_pg.calls.sync_and_async import (
+    AsyncCall,
+    refuse_in_async_workflow,
+    refuse_in_sync_workflow,
+    twins,
+)
 from dbos_pg.core.arguments import Duration, require_known
 from dbos_pg.core.function_like import looks_async, real_function
 from dbos_pg.core.operations import Operation, drive, mapped

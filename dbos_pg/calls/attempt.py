@@ -7,9 +7,9 @@ import itertools
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
-from dbos_pg.calls.detached import Detached
 from dbos_pg.calls.nesting import Outermost
-from dbos_pg.calls.policy import ONCE, Policy
+from dbos_pg.calls.retry_policy import ONCE, Policy
+from dbos_pg.calls.step_timeouts import Detached
 from dbos_pg.core.loops import call_on_loop
 from dbos_pg.core.operations import Effect
 from dbos_pg.core.promise import Promise

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from dbos_pg.calls.attempt import StepAttempt
+from dbos_pg.calls.changed_waits import require_same_subject
 from dbos_pg.calls.records import Incomplete, load_for_good, park_as_unreadable, raise_if_failed
-from dbos_pg.calls.subjects import require_same_subject
 from dbos_pg.core.arguments import Duration, to_ms
 from dbos_pg.core.operations import Operation
 from dbos_pg.db.watcher import Condition

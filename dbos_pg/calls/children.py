@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from dbos_pg.calls.builtin import Act, Received, record_error
+from dbos_pg.calls.changed_waits import require_same_subject, require_same_workflow
 from dbos_pg.calls.records import load_value, raise_if_failed
-from dbos_pg.calls.subjects import require_same_subject, require_same_workflow
 from dbos_pg.core.arguments import Duration
 from dbos_pg.core.operations import Operation, done, mapped
 from dbos_pg.core.promise import Promise

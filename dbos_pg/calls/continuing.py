@@ -2,7 +2,7 @@
 
 from typing import Any, NoReturn
 
-from dbos_pg.calls.twins import current_run
+from dbos_pg.calls.sync_and_async import current_run
 from dbos_pg.errors import InvalidArgument
 
 

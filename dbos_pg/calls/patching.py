@@ -1,7 +1,7 @@
 """Changing a workflow's code while runs of the old code are unfinished."""
 
 from dbos_pg.calls.builtin import Act
-from dbos_pg.calls.twins import current_run, twins
+from dbos_pg.calls.sync_and_async import current_run, twins
 from dbos_pg.core.arguments import require_string
 from dbos_pg.core.operations import Operation, done, mapped
 from dbos_pg.errors import InvalidArgument

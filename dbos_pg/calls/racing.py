@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Coroutine
 from typing import Any
 
 from dbos_pg.calls.builtin import Act
-from dbos_pg.calls.twins import AsyncCall, current_run, refuse_in_sync_workflow
+from dbos_pg.calls.sync_and_async import AsyncCall, current_run, refuse_in_sync_workflow
 from dbos_pg.core.function_like import looks_async
 from dbos_pg.core.operations import Operation
 from dbos_pg.errors import InvalidArgument

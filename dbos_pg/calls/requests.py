@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from dbos_pg.calls.builtin import Act
 from dbos_pg.calls.records import load_value
-from dbos_pg.calls.twins import current_run, twins
+from dbos_pg.calls.sync_and_async import current_run, twins
 from dbos_pg.calls.waiting import receive
 from dbos_pg.core.arguments import Duration
 from dbos_pg.core.operations import Operation, mapped

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from dbos_pg.calls.twins import twins
+from dbos_pg.calls.sync_and_async import twins
 from dbos_pg.core.loops import keep_running
 from dbos_pg.core.operations import Operation, drive, drive_async, just, mapped
 from dbos_pg.core.promise import Promise

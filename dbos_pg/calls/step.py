@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
 
 from dbos_pg.calls.attempt import Asked, InNestedThread, InThread, StepAttempt, StepStatus
 from dbos_pg.calls.nesting import Outermost
-from dbos_pg.calls.policy import ONCE, Policy
 from dbos_pg.calls.progress import NestedStep
 from dbos_pg.calls.records import StepResult
 from dbos_pg.calls.retry_after import RetryAfter, underlying
+from dbos_pg.calls.retry_policy import ONCE, Policy
 from dbos_pg.calls.starting import StepHandle, start_recorded, start_unrecorded
 from dbos_pg.calls.step_function import StepFunction
-from dbos_pg.calls.twins import (
+from dbos_pg.calls.sync_and_async import (
     AsyncCall,
     refuse_in_async_workflow,
     refuse_in_sync_workflow,

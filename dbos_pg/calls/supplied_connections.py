@@ -11,7 +11,7 @@ import psycopg
 from psycopg.pq import TransactionStatus
 
 from dbos_pg.calls.nesting import OpenTransaction
-from dbos_pg.calls.setbacks import (
+from dbos_pg.calls.transaction_retries import (
     InDoubt,
     NotOurs,
     Unwritable,

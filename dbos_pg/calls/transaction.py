@@ -14,8 +14,15 @@ from dbos_pg.calls.builtin import record_error
 from dbos_pg.calls.nesting import EndCallback, tell_end
 from dbos_pg.calls.records import StepResult
 from dbos_pg.calls.retry_after import underlying
-from dbos_pg.calls.setbacks import Conflict, InDoubt, NotOurs, Unwritable, require_open, setback_of
 from dbos_pg.calls.supplied_connections import Supplied, another_database
+from dbos_pg.calls.transaction_retries import (
+    Conflict,
+    InDoubt,
+    NotOurs,
+    Unwritable,
+    require_open,
+    setback_of,
+)
 from dbos_pg.core.operations import Effect, Operation
 from dbos_pg.core.promise import Promise
 from dbos_pg.db import step_sessions

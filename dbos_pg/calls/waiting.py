@@ -4,7 +4,7 @@ from typing import Any
 
 from dbos_pg.calls.builtin import Act, wait_ms
 from dbos_pg.calls.records import load_value
-from dbos_pg.calls.twins import current_run, twins
+from dbos_pg.calls.sync_and_async import current_run, twins
 from dbos_pg.core.arguments import Duration, require_text
 from dbos_pg.core.operations import Operation, just, mapped
 from dbos_pg.core.promise import Promise

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from dbos_pg.checking.survey import Survey
+from dbos_pg.checking.unfinished_workflows import Survey
 from dbos_pg.cli.loading import load_app
 from dbos_pg.cli.options import AsJson, DatabaseUrl, duration_option
 from dbos_pg.cli.output import progress, say

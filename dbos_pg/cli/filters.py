@@ -15,8 +15,8 @@ from dbos_pg.cli.output import progress, say_as_is
 from dbos_pg.cli.parsing import parse_attributes, parse_time, parse_unambiguous_time
 from dbos_pg.cli.printing import Row
 from dbos_pg.cli.session import Session, session
+from dbos_pg.core.attribute_parsing import is_pairs, read_pairs
 from dbos_pg.core.default_queue import stored_name
-from dbos_pg.core.typed_attributes import is_pairs, read_pairs
 from dbos_pg.db.calls import to_json
 
 # Arguments for dbos.list_workflows. Empty if no option was given.

@@ -9,8 +9,8 @@ from typing import Any
 from typer import BadParameter
 
 from dbos_pg.cli.output import say
-from dbos_pg.core.typed_attributes import is_pairs, read_pairs
-from dbos_pg.core.typed_times import has_ambiguous_unit, read_duration, read_time
+from dbos_pg.core.attribute_parsing import is_pairs, read_pairs
+from dbos_pg.core.time_parsing import has_ambiguous_unit, read_duration, read_time
 from dbos_pg.db.calls import NULL
 
 _NO_LIMIT = ("none", "off", "unlimited")

@@ -41,7 +41,7 @@ def ui(
     refuse_extra_arguments(context)
     require_extra()
     from dbos_pg.ui import create_app
-    from dbos_pg.ui.guard import is_loopback
+    from dbos_pg.ui.access_control import is_loopback
 
     host = host.strip().strip("[]")
     if not is_loopback(host) and token is None:

@@ -17,8 +17,8 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 
 from dbos_pg.db.schema_name import DEFAULT_SCHEMA, checked_schema, rename_statement
+from dbos_pg.db.silence_timeout import WatchedConnection
 from dbos_pg.db.statements import Statements
-from dbos_pg.db.watched import WatchedConnection
 from dbos_pg.errors import DatabaseUnavailable, InvalidArgument
 
 PoolMode = Literal["auto", "session", "transaction"]

@@ -13,7 +13,7 @@ from psycopg.rows import scalar_row, tuple_row
 
 from dbos_pg.db import own_names
 from dbos_pg.db.connection import schema_of
-from dbos_pg.db.install_watch import INSTALL_LOCK, cut_if_silent, install_lock
+from dbos_pg.db.install_stalls import INSTALL_LOCK, cut_if_silent, install_lock
 from dbos_pg.db.schema_name import (
     DEFAULT_SCHEMA,
     checked_schema,

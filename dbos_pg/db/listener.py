@@ -11,7 +11,7 @@ from typing import Any
 from dbos_pg.core.threads import Repeater
 from dbos_pg.db.calls import Call
 from dbos_pg.db.connection import Connection, Settings
-from dbos_pg.db.link import Link
+from dbos_pg.db.reconnecting import Link
 from dbos_pg.db.schema_name import marked
 
 logger = logging.getLogger("dbos_pg")

@@ -16,7 +16,7 @@ import psycopg
 from dbos_pg.core.threads import Repeater
 from dbos_pg.db.calls import Call
 from dbos_pg.db.connection import Connection, Settings, open_connection
-from dbos_pg.db.watched import Watched
+from dbos_pg.db.silence_timeout import Watched
 from dbos_pg.errors import DatabaseUnavailable
 
 logger = logging.getLogger("dbos_pg")

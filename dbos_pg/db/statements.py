@@ -18,7 +18,7 @@ from psycopg.errors import InvalidSqlStatementName, error_from_result
 from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
-from dbos_pg.db.watched import WatchedConnection
+from dbos_pg.db.silence_timeout import WatchedConnection
 
 # Further statements are planned at each call. Only listings, by their filters, make so many.
 MOST_PREPARED = 100

@@ -12,8 +12,8 @@ from psycopg.rows import TupleRow, tuple_row
 from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolTimeout
 
 from dbos_pg.db.connection import Settings, for_psycopg, track
+from dbos_pg.db.silence_timeout import Watched, WatchedConnection
 from dbos_pg.db.stall_detection import StallDetector
-from dbos_pg.db.watched import Watched, WatchedConnection
 from dbos_pg.errors import InvalidArgument
 
 

@@ -14,11 +14,11 @@ from dbos_pg.core.loops import call_on_loop
 from dbos_pg.core.operations import Operation, drive, drive_async
 from dbos_pg.core.promise import Promise
 from dbos_pg.db.writes import Item
+from dbos_pg.run.async_cancellation import Interruption
 from dbos_pg.run.clean_up_code import is_cleaning_up
 from dbos_pg.run.executions import Execution, Executions
 from dbos_pg.run.failures import Failure, Failures
 from dbos_pg.run.history import Recorded
-from dbos_pg.run.interruption import Interruption
 from dbos_pg.run.log import Log
 from dbos_pg.run.numbering import Diverged, DurableCall
 from dbos_pg.run.ownership import RunEnded

@@ -29,7 +29,7 @@ from dbos_pg.ui import (
     workflow_list,
     workflow_page,
 )
-from dbos_pg.ui.guard import Guard, Policy, signed_in_name
+from dbos_pg.ui.access_control import Guard, Policy, signed_in_name
 from dbos_pg.ui.requests import Visit
 from dbos_pg.ui.store import Forbidden, Store, open_store
 

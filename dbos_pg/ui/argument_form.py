@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from dbos_pg.db.calls import to_json
 from dbos_pg.payloads.numbers import rounding_doubts
-from dbos_pg.ui import typed_values
+from dbos_pg.ui import value_parsing
 
 Schema = dict[str, Any]
 
@@ -28,23 +28,23 @@ class Kind(NamedTuple):
     example: str = ""
 
 
-TEXT = Kind("text", "lines", typed_values.text)
-JSON = Kind("JSON", "code", typed_values.any_json)
+TEXT = Kind("text", "lines", value_parsing.text)
+JSON = Kind("JSON", "code", value_parsing.any_json)
 CHOICE = Kind("", "choice", str)
-DECIMAL = Kind("exact decimal", "line", typed_values.decimal)
+DECIMAL = Kind("exact decimal", "line", value_parsing.decimal)
 _NUMBERS = {
-    "integer": Kind("whole number", "line", typed_values.integer),
-    "number": Kind("number", "line", typed_values.number),
+    "integer": Kind("whole number", "line", value_parsing.integer),
+    "number": Kind("number", "line", value_parsing.number),
 }
 _FORMATS = {
-    "date": Kind("date", "date", typed_values.day),
+    "date": Kind("date", "date", value_parsing.day),
     "date-time": Kind(
-        "time, in UTC unless it has an offset", "line", typed_values.instant, "2026-01-31 09:00Z"
+        "time, in UTC unless it has an offset", "line", value_parsing.instant, "2026-01-31 09:00Z"
     ),
-    "time": Kind("time of day", "line", typed_values.time_of_day, "09:30"),
-    "duration": Kind("duration", "line", typed_values.duration, "1h30m"),
+    "time": Kind("time of day", "line", value_parsing.time_of_day, "09:30"),
+    "duration": Kind("duration", "line", value_parsing.duration, "1h30m"),
     "binary": Kind("bytes, in base64 unless a model's config differs", "line", to_json),
-    "uuid": Kind("UUID", "line", typed_values.identifier),
+    "uuid": Kind("UUID", "line", value_parsing.identifier),
 }
 _BOUNDS = {
     "minimum": (operator.ge, "at least"),

@@ -4,9 +4,9 @@ import json
 from datetime import UTC, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
+from dbos_pg.core.attribute_parsing import is_pairs, read_pairs
 from dbos_pg.core.default_queue import stored_name
-from dbos_pg.core.typed_attributes import is_pairs, read_pairs
-from dbos_pg.core.typed_times import has_ambiguous_unit, read_time
+from dbos_pg.core.time_parsing import has_ambiguous_unit, read_time
 from dbos_pg.db.calls import to_json
 from dbos_pg.errors import InvalidArgument
 from dbos_pg.ui.requests import Visit

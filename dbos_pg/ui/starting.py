@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from dbos_pg.core.default_queue import stored_name
 from dbos_pg.errors import InvalidArgument, QueueDeduplicated, WorkflowConflict, WorkflowNotFound
-from dbos_pg.ui import typed_values
+from dbos_pg.ui import value_parsing
 from dbos_pg.ui.argument_form import ArgumentForm, argument_form
 from dbos_pg.ui.requests import Visit
 from dbos_pg.ui.store import Row, Store
@@ -37,12 +37,12 @@ _OPTIONS: dict[str, Callable[[str], Any]] = {
     "workflow_id": str,
     "queue_name": stored_name,
     "partition_key": str,
-    "priority": typed_values.priority,
-    "delay": typed_values.interval,
-    "timeout": typed_values.interval,
+    "priority": value_parsing.priority,
+    "delay": value_parsing.interval,
+    "timeout": value_parsing.interval,
     "deduplication_id": str,
     "version": str,
-    "attributes": typed_values.any_json,
+    "attributes": value_parsing.any_json,
 }
 
 

@@ -5,7 +5,7 @@ import uuid
 from starlette.responses import Response
 
 from dbos_pg.errors import InvalidArgument, WorkflowNotFound
-from dbos_pg.ui import typed_values
+from dbos_pg.ui import value_parsing
 from dbos_pg.ui.previews import headline
 from dbos_pg.ui.requests import Visit
 from dbos_pg.ui.store import Row, Store
@@ -78,10 +78,10 @@ def _message(visit: Visit) -> str:
     """The format is never guessed: 007 and true are as likely to be text as not."""
     typed = visit.text("message") or ""
     if visit.text("format") == "text":
-        return typed_values.text(typed)
+        return value_parsing.text(typed)
     if not typed.strip():
         raise ValueError("The message is empty. To send no value, type null.")
-    return typed_values.any_json(typed)
+    return value_parsing.any_json(typed)
 
 
 def _topic(typed: str | None, workflow_id: str, store: Store) -> str | None:

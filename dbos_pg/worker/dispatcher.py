@@ -9,8 +9,8 @@ from dbos_pg.core.loops import waking_loops_once
 from dbos_pg.core.threads import Repeater
 from dbos_pg.db.calls import Call
 from dbos_pg.db.engine import Engine
-from dbos_pg.db.link import Link
 from dbos_pg.db.listener import WORK
+from dbos_pg.db.reconnecting import Link
 from dbos_pg.errors import WorkerUnknown
 from dbos_pg.run.definition import Definition, Key
 from dbos_pg.run.history import History

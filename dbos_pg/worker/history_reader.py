@@ -6,7 +6,7 @@ from functools import partial
 
 from dbos_pg.core.threads import ThreadPool
 from dbos_pg.db.connection import Settings
-from dbos_pg.db.link import Link
+from dbos_pg.db.reconnecting import Link
 from dbos_pg.errors import InvalidArgument, NotLaunched
 from dbos_pg.run.history import Pages
 from dbos_pg.run.ownership import RunEnded

@@ -9,7 +9,7 @@ from dbos_pg.core.arguments import storable
 from dbos_pg.core.threads import Repeater
 from dbos_pg.db.calls import Call, to_json
 from dbos_pg.db.connection import Settings
-from dbos_pg.db.link import Link
+from dbos_pg.db.reconnecting import Link
 from dbos_pg.errors import SerializationError
 from dbos_pg.payloads import PORTABLE, Formats
 from dbos_pg.run.definition import Definition, Key

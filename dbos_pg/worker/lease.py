@@ -14,7 +14,7 @@ from dbos_pg.core.promise import Promise
 from dbos_pg.core.threads import Repeater
 from dbos_pg.db.calls import Call, as_refusal, to_json
 from dbos_pg.db.connection import Connection, Settings, open_connection
-from dbos_pg.db.link import Link
+from dbos_pg.db.reconnecting import Link
 from dbos_pg.db.writes import Write
 from dbos_pg.errors import DatabaseUnavailable, WorkerUnknown
 from dbos_pg.run.definition import Definition, Key

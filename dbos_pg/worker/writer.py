@@ -14,7 +14,7 @@ from dbos_pg.core.threads import start_thread
 from dbos_pg.core.timers import Timers
 from dbos_pg.db.calls import to_json
 from dbos_pg.db.connection import Settings
-from dbos_pg.db.link import Link
+from dbos_pg.db.reconnecting import Link
 from dbos_pg.db.writes import Write
 from dbos_pg.errors import NotLaunched
 

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from dbos_pg.db import install_watch, installer
-from dbos_pg.db.install_watch import INSTALL_LOCK
+from dbos_pg.db import install_stalls, installer
+from dbos_pg.db.install_stalls import INSTALL_LOCK
 from dbos_pg.db.installer import install, require_installed, script
 from dbos_pg.errors import DatabaseUnavailable, SchemaError
 from tests.install.freeze import RELEASES
@@ -251,7 +251,7 @@ def test_a_first_install_lets_an_official_sdk_finish_its_index(url, connect, thr
 def test_a_silent_connection_fails_an_install_and_frees_its_locks(
     url, connect, monkeypatch, trap, request_text
 ):
-    monkeypatch.setattr(install_watch, "LOOK_SECONDS", 0.5)
+    monkeypatch.setattr(install_stalls, "LOOK_SECONDS", 0.5)
     with Proxy(url) as proxy:
         getattr(proxy, trap)(request_text)
         with pytest.raises(DatabaseUnavailable, match="went silent"):
@@ -262,16 +262,16 @@ def test_a_silent_connection_fails_an_install_and_frees_its_locks(
 
 
 def test_a_slow_install_is_not_taken_for_a_silent_one(released, url, connect, threads, monkeypatch):
-    looks, look = [], install_watch._is_any_install_at_work
-    monkeypatch.setattr(install_watch, "LOOK_SECONDS", 2)
+    looks, look = [], install_stalls._is_any_install_at_work
+    monkeypatch.setattr(install_stalls, "LOOK_SECONDS", 2)
     monkeypatch.setattr(
-        install_watch, "_is_any_install_at_work", lambda it: looks.append(it) or look(it)
+        install_stalls, "_is_any_install_at_work", lambda it: looks.append(it) or look(it)
     )
     holder = connect(url, autocommit=False)
     holder.execute("select from dbos.queues")
     upgrade = threads.submit(install, released, LONG)
 
-    wait_until(lambda: len(looks) > install_watch.LOOKS or upgrade.done())
+    wait_until(lambda: len(looks) > install_stalls.LOOKS or upgrade.done())
     holder.rollback()
 
     assert upgrade.result() is True

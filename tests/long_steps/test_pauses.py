@@ -4,7 +4,7 @@ from email.utils import format_datetime
 import pytest
 
 import dbos_pg as dbos
-from dbos_pg.calls.policy import Policy
+from dbos_pg.calls.retry_policy import Policy
 from tests.support import wait_until
 from tests.workflows.helpers import column
 

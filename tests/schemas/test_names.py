@@ -6,7 +6,7 @@ import pytest
 
 import dbos_pg as dbos
 from dbos_pg.db import installer
-from dbos_pg.db.install_watch import INSTALL_LOCK
+from dbos_pg.db.install_stalls import INSTALL_LOCK
 from dbos_pg.db.own_names import relation_names
 from dbos_pg.db.schema_name import quoted
 from tests.support.odd_schema import ODD_NAME

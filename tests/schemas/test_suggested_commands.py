@@ -6,7 +6,7 @@ import pytest
 
 import dbos_pg as dbos
 from dbos_pg.cli import cli
-from dbos_pg.db.install_watch import INSTALL_LOCK
+from dbos_pg.db.install_stalls import INSTALL_LOCK
 from dbos_pg.db.installer import install
 from tests.ui.helpers import open_dashboard
 

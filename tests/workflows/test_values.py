@@ -12,7 +12,7 @@ import pytest
 from pydantic import BaseModel
 
 import dbos_pg as dbos
-from dbos_pg.checking.survey import Survey
+from dbos_pg.checking.unfinished_workflows import Survey
 from dbos_pg.db.connection import connection_settings, open_connection
 from tests.support import wait_until
 from tests.workflows.helpers import PARKED, column, wait_for_status

@@ -13,8 +13,8 @@ from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession, async_sessionmaker
 import dbos_pg as dbos
 from dbos_pg import StepFunction
 from dbos_pg.contrib.sqlalchemy.engines import OPTIONS, Loan, lending, options_of
+from dbos_pg.contrib.sqlalchemy.same_database import require_stand_in
 from dbos_pg.contrib.sqlalchemy.sessions import StepSession, refuse_stored
-from dbos_pg.contrib.sqlalchemy.standing_in import require_stand_in
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -7,7 +7,7 @@ from dbos_pg.api.engine_access import EngineAccess
 from dbos_pg.api.handle import WorkflowHandle
 from dbos_pg.api.options import StartOptions, debounce_keys, to_request
 from dbos_pg.api.starting import start_workflows
-from dbos_pg.calls.twins import twins
+from dbos_pg.calls.sync_and_async import twins
 from dbos_pg.core.arguments import Duration, require_string
 from dbos_pg.core.operations import Operation, mapped
 from dbos_pg.db.writes import Item

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from pydantic_core import to_json as to_iso_json
 
-from dbos_pg.core.typed_times import has_ambiguous_unit, read_duration
+from dbos_pg.core.time_parsing import has_ambiguous_unit, read_duration
 from dbos_pg.db.calls import to_json
 
 # Python reads no longer integer.

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from dbos_pg.api.handle import WorkflowHandle
 from dbos_pg.calls import children
-from dbos_pg.calls.twins import twins
+from dbos_pg.calls.sync_and_async import twins
 from dbos_pg.core.operations import Operation, mapped
 from dbos_pg.db.calls import Call
 from dbos_pg.db.watcher import Condition

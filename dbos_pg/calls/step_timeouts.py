@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from dbos_pg.calls.policy import Policy
+from dbos_pg.calls.retry_policy import Policy
 from dbos_pg.core.loops import keep_running
 from dbos_pg.core.operations import Effect
 from dbos_pg.core.promise import Promise

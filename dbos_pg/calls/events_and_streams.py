@@ -4,7 +4,7 @@ from typing import Any
 
 from dbos_pg.calls.attempt import StepAttempt
 from dbos_pg.calls.builtin import Act, perform_in_step
-from dbos_pg.calls.twins import current_run, twins
+from dbos_pg.calls.sync_and_async import current_run, twins
 from dbos_pg.core.arguments import require_text
 from dbos_pg.core.operations import Operation, mapped
 from dbos_pg.run.context import place
