@@ -45,5 +45,4 @@ IDLE = Workload(
     },
     comparisons=[Comparison("dbos_pg", None, at_most=3), Comparison("dbos_pg", "dbos 3.4.0")],
     decimals=1,
-    rounds=1,
 )

@@ -65,8 +65,10 @@ def wake(url: str, scale: float) -> float:
     return statistics.median(seconds) * 1000
 
 
-def wake_history(engine: Engine, url: str, scale: float) -> float:
+def wake_history(engine: Engine, compression: str, url: str, scale: float) -> float:
     steps = math.ceil(3000 * scale)
+    with psycopg.connect(url, autocommit=True) as db:
+        db.execute(f"alter database bench set default_toast_compression = {compression}")
     engine.enqueue(url, "long_history", 1, argument=steps)
     # A run that waits in the only slot is suspended at once, and would otherwise linger.
     with psycopg.connect(url, autocommit=True) as db, engine.worker(url, max_tasks=1) as worker:
@@ -97,10 +99,15 @@ WAKE_HISTORY = Workload(
     title="from a message to the end of a suspended async body that has 3,000 results of 20 KB",
     unit="seconds",
     contenders={
-        "dbos_pg": partial(wake_history, OURS),
-        "released": partial(wake_history, RELEASED),
+        "dbos_pg": partial(wake_history, OURS, "pglz"),
+        "released": partial(wake_history, RELEASED, "pglz"),
+        "dbos_pg, lz4": partial(wake_history, OURS, "lz4"),
+        "released, lz4": partial(wake_history, RELEASED, "lz4"),
     },
-    comparisons=[Comparison("dbos_pg", "released", at_most=0.33)],
+    comparisons=[
+        Comparison("dbos_pg", "released", at_most=0.33),
+        Comparison("dbos_pg, lz4", "released, lz4"),
+    ],
     decimals=2,
     # Making the history takes ten times as long as what is measured.
     rounds=1,
