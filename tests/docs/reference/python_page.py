@@ -21,16 +21,16 @@ so your editor shows each parameter's type.
 """
 # The page that explains what a module defines.
 TOPICS = {
-    "children.md": ("composing", "racing"),
+    "children.md": ("joining", "racing"),
     "deploys.md": ("patching",),
     "long-lived.md": ("continuing", "requests"),
     "management.md": ("listing", "managing"),
-    "queues.md": ("producing", "queues"),
+    "queues.md": ("enqueueing", "queues"),
     "schedules.md": ("schedules",),
     "steps.md": ("progress",),
-    "waiting.md": ("in_workflow", "messaging", "publishing", "waiting"),
+    "waiting.md": ("in_workflow", "messaging", "events_and_streams", "waiting"),
     "protocol.md": ("external",),
-    "workflows.md": ("current", "repeatable", "step", "transaction", "workflow"),
+    "workflows.md": ("current", "time_and_random", "step", "transaction", "workflow"),
 }
 CLASSES = {
     dbos.DBOS: (
